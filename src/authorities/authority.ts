@@ -1,0 +1,64 @@
+import type { EngineName, Leadership, Standing } from "../core/snapshot.ts";
+
+/** A source of clusters and of who leads them: one Patroni store, or one orchestrator. */
+export interface Authority {
+  readonly name: string;
+  readonly engine: EngineName;
+  /**
+   * Reads the whole fleet once and reports every cluster to `listener`. Rejects when the authority cannot be
+   * read, after reporting its known clusters with `no-quorum`.
+   */
+  discover(listener: ReportListener): Promise<void>;
+  /** Keeps reporting in the background, by watch and by poll, until `close`. */
+  follow(listener: ReportListener): void;
+  /** Asks afresh, linearizably. Never rejects: a failure is a report with `no-quorum`. */
+  ask(cluster: string): Promise<ClusterReport>;
+  /** Questions the cluster's agents, so that the next report knows of them. Never rejects. */
+  askAgents(cluster: string): Promise<void>;
+  /** Members that were listed recently and are no longer, for an instance that has no memory of them. */
+  formerMembers?(cluster: string): Promise<Member[]>;
+  /** Has the manager wipe the member and copy it anew from the leader. */
+  rebuild?(cluster: string, member: string): Promise<void>;
+  /** The store's own servers, as last polled. */
+  voters(): readonly Voter[];
+  close(): void;
+}
+
+export type ReportListener = (report: ClusterReport) => void;
+
+export interface ClusterReport {
+  readonly cluster: string;
+  readonly leadership: Leadership;
+  /** The members listed now. */
+  readonly members: readonly Member[];
+  /** What the manager says of a member, listed now or not. */
+  standing(member: string): Standing;
+  /** The manager's own settings for the cluster, such as Patroni's `config` key. */
+  readonly settings?: Readonly<Record<string, unknown>>;
+}
+
+export interface Member {
+  readonly name: string;
+  /** host:port of the database. */
+  readonly address: string;
+  readonly apiUrl?: string;
+  readonly agentVersion?: string;
+  readonly tags?: Readonly<Record<string, unknown>>;
+  /** Its agent says that it stopped the database. */
+  readonly stopped?: boolean;
+}
+
+export interface Voter {
+  readonly name: string;
+  readonly urls: readonly string[];
+  /** Absent when it cannot be told. */
+  readonly healthy?: boolean;
+  /** Learners do not count towards quorum. */
+  readonly learner: boolean;
+}
+
+/** What an authority must remember across restarts, such as the store's identity and highest revision. */
+export interface AuthorityMemory {
+  recall(): unknown;
+  remember(value: unknown): void;
+}

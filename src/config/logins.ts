@@ -1,0 +1,35 @@
+import { z } from "zod";
+import { type HostPort, splitAddress } from "../support/address.ts";
+import { type FileFields, type Login, tlsOptions } from "./fields.ts";
+
+/** The `postgres` and `mysql` sections. A cluster's own section overrides it key by key. */
+export const loginsSchema = ({ login, tls }: FileFields) =>
+  z.strictObject({
+    monitor: login.optional(),
+    fencer: login.optional(),
+    evidence: login.optional(),
+    replay: login.optional(),
+    /** PostgreSQL only: where splitguard logs in and keeps its functions. */
+    database: z.string().min(1).optional(),
+    tls: tls.optional(),
+  });
+
+export type Logins = z.output<ReturnType<typeof loginsSchema>>;
+
+/** All that one connection needs, as plain data that can be sent to a child process. It holds secrets: never log it. */
+export interface Endpoint extends HostPort {
+  user: string;
+  password?: string;
+  database?: string;
+  tls?: ReturnType<typeof tlsOptions>;
+}
+
+export function endpointFor(address: string, login: Login, { database, tls }: Logins): Endpoint {
+  return {
+    ...splitAddress(address),
+    user: login.user,
+    password: login.password_file?.reveal(),
+    database,
+    tls: tls && tlsOptions(tls),
+  };
+}

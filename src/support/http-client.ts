@@ -1,0 +1,38 @@
+import { Agent, type Dispatcher, request } from "undici";
+import { type Tls, tlsOptions } from "../config/fields.ts";
+
+export interface Call {
+  method?: Dispatcher.HttpMethod;
+  headers?: Record<string, string>;
+  json?: unknown;
+  timeoutMs: number;
+}
+
+/** HTTP with kept-alive connections, a deadline on every call and no retries. */
+export class HttpClient {
+  readonly dispatcher: Dispatcher;
+
+  constructor(tls?: Tls) {
+    this.dispatcher = new Agent({ connect: tls ? tlsOptions(tls) : {}, maxResponseSize: 256 << 20 });
+  }
+
+  async call(url: string, { method, headers, json, timeoutMs }: Call): Promise<{ status: number; text: string }> {
+    const hasBody = json !== undefined;
+    const response = await request(url, {
+      dispatcher: this.dispatcher,
+      method: method ?? (hasBody ? "POST" : "GET"),
+      headers: hasBody ? { "content-type": "application/json", ...headers } : headers,
+      body: hasBody ? JSON.stringify(json) : undefined,
+      signal: AbortSignal.timeout(timeoutMs),
+    });
+    return { status: response.statusCode, text: await response.body.text() };
+  }
+
+  close(): void {
+    void this.dispatcher.destroy();
+  }
+}
+
+export function basicAuth(user: string, password: string): Record<string, string> {
+  return { authorization: `Basic ${Buffer.from(`${user}:${password}`).toString("base64")}` };
+}
