@@ -39,6 +39,7 @@ export interface Gap {
   message: string;
   transaction?: string;
   database?: string;
+  /** schema.name. A `truncate` gap holds back every later change to it, so report it in commit order. */
   table?: string;
 }
 
@@ -84,6 +85,37 @@ export interface Table {
   /** The primary key, else a unique index on NOT NULL columns; empty when there is neither. */
   key: string[];
   columns: Column[];
+  /** As the loser's catalog had them. They guard a replay that was not compared with the survivor. */
+  constraints?: Constraints;
+}
+
+export interface TableName {
+  schema: string;
+  name: string;
+}
+
+export interface ColumnSet extends TableName {
+  columns: string[];
+  /** Its rows live in its partitions. */
+  partitioned?: boolean;
+}
+
+export interface ForeignKey {
+  name: string;
+  child: ColumnSet;
+  parent: ColumnSet;
+}
+
+/** What a replay must respect by itself, since it runs with triggers off. */
+export interface Constraints {
+  /** Unique indexes on plain columns. The server does not check a `deferrable` one during a replay. */
+  unique: { name: string; columns: string[]; deferrable: boolean }[];
+  references: ForeignKey[];
+  referencedBy: ForeignKey[];
+  /** Columns that a sequence fills. */
+  sequences: { column: string; sequence: TableName }[];
+  /** Triggers and rules that a replay cannot switch off. */
+  triggers: { name: string; op: RowChange["op"] }[];
 }
 
 export interface Column {

@@ -1,0 +1,79 @@
+import type pg from "pg";
+import type { Constraints } from "../engine-recovery.ts";
+
+/** Values are compared as text, so every session that prints or reads them must spell them alike. */
+export const TEXT_SETTINGS = `SET client_encoding = 'UTF8'; SET standard_conforming_strings = on;
+SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 3;
+SET bytea_output = 'hex'; SET lc_monetary = 'C'; SET xmloption = 'content'; SET array_nulls = on;`;
+
+const columnNames = (table: string, numbers: string) => `(
+  SELECT json_agg(attname ORDER BY place) FROM unnest(${numbers}) WITH ORDINALITY AS listed (number, place)
+  JOIN pg_attribute ON attrelid = ${table} AND attnum = number)`;
+
+const columnSet = (table: string, numbers: string) => `(
+  SELECT json_build_object('schema', nspname, 'name', relname, 'partitioned', relkind = 'p',
+    'columns', ${columnNames(table, numbers)})
+  FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE pg_class.oid = ${table})`;
+
+// A partition takes its foreign keys and identity columns from its ancestors.
+const CONSTRAINTS = `
+WITH tables AS (
+  SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind IN ('r', 'p') AND relpersistence <> 't' AND nspname NOT IN ('pg_catalog', 'information_schema')
+), family AS (
+  SELECT oid AS member, oid AS ancestor FROM tables
+  UNION SELECT oid, relid::oid FROM tables, pg_partition_ancestors(oid)
+), foreign_keys AS (
+  SELECT conrelid, confrelid, json_build_object('name', conname, 'child', ${columnSet("conrelid", "conkey")},
+    'parent', ${columnSet("confrelid", "confkey")}) AS item
+  FROM pg_constraint k
+  WHERE contype = 'f' AND conparentid = 0
+    AND to_jsonb(k) ->> 'conenforced' IS DISTINCT FROM 'false' AND to_jsonb(k) ->> 'conperiod' IS DISTINCT FROM 'true'
+), sequence_columns AS (
+  SELECT adrelid AS owner, adnum::int AS number, refobjid AS sequence FROM pg_attrdef d
+  JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass
+  UNION SELECT refobjid, refobjsubid, objid FROM pg_depend
+  WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_class'::regclass AND deptype IN ('a', 'i')
+), items (owner, list, item) AS (
+  SELECT indrelid, 'unique', json_build_object('name', relname, 'deferrable', NOT indimmediate,
+    'columns', ${columnNames("indrelid", "(indkey::int2[])[0:indnkeyatts - 1]")})
+  FROM pg_index JOIN pg_class i ON i.oid = indexrelid
+  WHERE indisunique AND indisvalid AND NOT indisexclusion AND indpred IS NULL AND indexprs IS NULL
+  UNION ALL SELECT member, 'references', item FROM foreign_keys JOIN family ON ancestor = conrelid
+  UNION ALL SELECT member, 'referencedBy', item FROM foreign_keys JOIN family ON ancestor = confrelid
+  UNION ALL SELECT member, 'sequences',
+    json_build_object('column', attname, 'sequence', json_build_object('schema', nspname, 'name', relname))
+  FROM sequence_columns JOIN family ON ancestor = owner JOIN pg_attribute ON attrelid = owner AND attnum = number
+  JOIN pg_class s ON s.oid = sequence AND relkind = 'S' JOIN pg_namespace n ON n.oid = relnamespace
+  UNION ALL SELECT tgrelid, 'triggers', json_build_object('name', tgname, 'op', op)
+  FROM pg_trigger JOIN (VALUES (4, 'insert'), (8, 'delete'), (16, 'update')) AS ops (bit, op) ON tgtype & bit > 0
+  WHERE tgenabled IN ('A', 'R') AND NOT tgisinternal
+  UNION ALL SELECT ev_class, 'triggers', json_build_object('name', rulename, 'op', op)
+  FROM pg_rewrite JOIN (VALUES ('3', 'insert'), ('4', 'delete'), ('2', 'update')) AS ops (code, op) ON ev_type::text = code
+  WHERE ev_enabled IN ('A', 'R')
+), lists AS (
+  SELECT owner, json_object_agg(list, items) AS lists
+  FROM (SELECT owner, list, json_agg(item) AS items FROM items GROUP BY owner, list) grouped GROUP BY owner
+)
+SELECT nspname::text AS schema, relname::text AS name, coalesce(lists, '{}')::text AS lists
+FROM tables LEFT JOIN lists ON owner = tables.oid`;
+
+export const NO_CONSTRAINTS: Constraints = {
+  unique: [],
+  references: [],
+  referencedBy: [],
+  sequences: [],
+  triggers: [],
+};
+
+/** The constraints of every table in the client's database, under `constraintsKey`. It needs no privilege. */
+export async function readConstraints(client: pg.Client): Promise<Record<string, Constraints>> {
+  const { rows } = await client.query<{ schema: string; name: string; lists: string }>(CONSTRAINTS);
+  return Object.fromEntries(
+    rows.map(({ schema, name, lists }) => [constraintsKey(schema, name), { ...NO_CONSTRAINTS, ...JSON.parse(lists) }]),
+  );
+}
+
+export function constraintsKey(schema: string, name: string): string {
+  return JSON.stringify([schema, name]);
+}
