@@ -19,7 +19,18 @@ export async function makeCertificates(lab: Lab, commonName = "localhost"): Prom
   await lab.run([...request, "-subj", "/CN=splitguard lab", "-keyout", caKeyFile, "-out", caFile]);
   await lab.run([
     ...request,
-    ...["-subj", `/CN=${commonName}`, "-keyout", keyFile, "-out", certFile, "-CA", caFile, "-CAkey", caKeyFile],
+    ...[
+      "-subj",
+      `/O=splitguard lab${commonName && `/CN=${commonName}`}`,
+      "-keyout",
+      keyFile,
+      "-out",
+      certFile,
+      "-CA",
+      caFile,
+      "-CAkey",
+      caKeyFile,
+    ],
     ...["-addext", "subjectAltName=IP:127.0.0.1,DNS:localhost"],
     ...["-addext", "basicConstraints=critical,CA:FALSE"],
     ...["-addext", "extendedKeyUsage=serverAuth,clientAuth"],

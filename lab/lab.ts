@@ -79,7 +79,11 @@ export class Lab {
   mkdir(name: string, { unprivileged = false } = {}): string {
     const path = join(this.dir, name);
     mkdirSync(path, { recursive: true });
-    if (unprivileged) this.giveToServerUser(path);
+    if (unprivileged) {
+      // Private, since PostgreSQL trusts whoever reaches its Unix socket.
+      chmodSync(path, 0o700);
+      this.giveToServerUser(path);
+    }
     return path;
   }
 
