@@ -20,6 +20,10 @@ export const condaEnvironments = {
 };
 export type CondaEnvironment = keyof typeof condaEnvironments;
 
+/** LAB_PATRONI=4 chooses Debian 13's Patroni 4 and etcd 3.5 over the system's. */
+export const usesDebian13 = process.env.LAB_PATRONI === "4";
+const debian13Dir = join(cacheDir, "debian-13", "bin");
+
 const DISTRIBUTION_POSTGRES = "/usr/lib/postgresql";
 const INSTALL_HINT = "run `npx tsx lab/install.ts test`";
 
@@ -32,6 +36,7 @@ export function programDir(environment: CondaEnvironment): string {
 
 export function findProgram(name: string): string | undefined {
   const dirs = [
+    ...(usesDebian13 ? [debian13Dir] : []),
     ...(process.env.PATH ?? "").split(delimiter),
     "/usr/sbin",
     "/sbin",
@@ -42,6 +47,7 @@ export function findProgram(name: string): string | undefined {
 
 /** The full path of a program. For PostgreSQL's use `postgresBinDir`, and for MySQL's `programDir`. */
 export function program(name: string): string {
+  if (usesDebian13 && !existsSync(debian13Dir)) throw new Error(`Patroni 4 is not installed: ${INSTALL_HINT}`);
   const path = findProgram(name);
   if (!path) throw new Error(`${name} is not installed: ${INSTALL_HINT}`);
   return path;

@@ -1,0 +1,28 @@
+#!/bin/sh
+# Installs Debian packages, as root, without starting their services now or at the next boot.
+set -eu
+policy=/usr/sbin/policy-rc.d
+saved=$policy.before-splitguard-lab
+
+enabled_units() {
+  find /etc/systemd/system -path '*.wants/*' -printf '%f\n' 2>/dev/null |
+    grep -E '^(postgresql|patroni|etcd|prometheus|haproxy|pgbouncer|mariadb|nftables)' || true
+}
+
+finish() {
+  rm -f "$policy"
+  if [ -e "$saved" ] || [ -L "$saved" ]; then mv "$saved" "$policy"; fi
+  for unit in $(enabled_units | grep -vxF "$enabled_before"); do
+    systemctl disable "$unit" || echo "Could not disable $unit: it may start at the next boot" >&2
+  done
+}
+
+enabled_before=$(enabled_units)
+if [ -e "$policy" ] || [ -L "$policy" ]; then mv "$policy" "$saved"; fi
+trap finish EXIT
+trap 'exit 130' INT TERM HUP
+printf '#!/bin/sh\nexit 101\n' >"$policy"
+chmod 755 "$policy"
+
+DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+  apt-get install --yes --quiet --no-install-recommends --no-remove -o DPkg::Lock::Timeout=600 "$@"
