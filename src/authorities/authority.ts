@@ -17,10 +17,16 @@ export interface Authority {
   askAgents(cluster: string): Promise<void>;
   /** Members that were listed recently and are no longer, for an instance that has no memory of them. */
   formerMembers?(cluster: string): Promise<Member[]>;
+  /** Tells of a member that is remembered from earlier, and that the authority may no longer list. */
+  introduce(cluster: string, member: string, apiUrl: string | undefined): void;
+  /** Stops asking after a member that is gone for good, or after the whole cluster. */
+  forget(cluster: string, member: string | undefined): void;
   /** Has the manager wipe the member and copy it anew from the leader. */
   rebuild?(cluster: string, member: string): Promise<void>;
   /** The store's own servers, as last polled. */
   voters(): readonly Voter[];
+  /** Polls them now. Never rejects. */
+  askVoters(): Promise<void>;
   close(): void;
 }
 
@@ -44,7 +50,7 @@ export interface Member {
   readonly apiUrl?: string;
   readonly agentVersion?: string;
   readonly tags?: Readonly<Record<string, unknown>>;
-  /** Its agent says that it stopped the database. */
+  /** Its agent says that the database is stopped, or is no primary. */
   readonly stopped?: boolean;
 }
 

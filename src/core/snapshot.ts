@@ -58,12 +58,14 @@ export interface NodeView {
   /** Absent when the node does not answer: its state is unknown. */
   readonly server?: ServerSample;
   readonly error?: string;
-  /** What the node was when last seen, or `stopped` when its agent said so. It survives restarts. */
+  /** What the node was when last seen, or `stopped` when its agent ended it as a primary. It survives restarts. */
   readonly lastRole?: Role | "stopped";
   /** The latest term in which the node was seen as a standby. */
   readonly standbyInTerm?: string;
   /** Absent when no manager lists the node. */
   readonly standing?: Standing;
+  /** How far a standby is behind the primary. */
+  readonly lag?: { readonly bytes?: number; readonly seconds?: number };
 }
 
 /** What the manager says of a member. */
@@ -109,6 +111,10 @@ export interface ServerSample {
   readonly streaming?: boolean;
   /** On a standby whose engine measures it. Otherwise the observer derives lag from positions. */
   readonly lagSeconds?: number;
+  /** On a standby: the age of the last commit it replayed. It means lag only while the standby is behind. */
+  readonly replayAgeSeconds?: number;
+  /** Changes at each restart. Set only by servers whose fence does not survive one. */
+  readonly bootId?: string;
   /** Read only by the engine that wrote it. */
   readonly detail?: unknown;
 }

@@ -1,4 +1,20 @@
+import type { Login } from "../config/fields.ts";
+import type { Endpoint, Logins } from "../config/logins.ts";
 import type { FenceMarker, ServerSample } from "../core/snapshot.ts";
+
+/** What src/engines/NAME/index.ts exports as `engineModule`. */
+export interface EngineModule {
+  engine(logins: Logins & { monitor: Login }): Engine;
+  readonly provisioner: Provisioner;
+}
+
+/** Creates and removes splitguard's logins on a primary. Each call is safe to repeat. */
+export interface Provisioner {
+  /** The SQL that `provision` runs, with no password in clear text. */
+  script(logins: Logins): string;
+  provision(admin: Endpoint, logins: Logins): Promise<void>;
+  deprovision(admin: Endpoint, logins: Logins): Promise<void>;
+}
 
 /** One cluster's way to its database servers. Every call has a deadline. Addresses are host:port. */
 export interface Engine {
