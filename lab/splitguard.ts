@@ -190,6 +190,15 @@ export class Splitguard {
     await waitFor(`${name} ${JSON.stringify(labels)} to be ${value}`, matches, timeoutMs);
   }
 
+  /** Waits until it has probed every node of the shard, and knows who holds the lease. */
+  async waitWatching({ scope, nodes }: Shard): Promise<void> {
+    await this.service.waitUntil(`to watch ${scope}`, async () => {
+      const metrics = await this.metrics();
+      const count = (name: string) => metrics.sum(name, { cluster: scope });
+      return count("splitguard_node_up") === nodes.length && count("splitguard_lease_holder") === 1;
+    });
+  }
+
   log(): string {
     return this.service.log();
   }
