@@ -2,6 +2,7 @@ import type { Endpoint } from "../config/logins.ts";
 import type {
   ColumnSet,
   Constraints,
+  EngineRecovery,
   ForeignKey,
   LostTransaction,
   Progress,
@@ -9,6 +10,11 @@ import type {
   Table,
   TableName,
 } from "./engine-recovery.ts";
+
+export interface RecoveryEngine {
+  recovery: EngineRecovery;
+  dialect: ReplayDialect;
+}
 
 /** What comparison and replay need from an engine. All else about them is shared. */
 export interface ReplayDialect {
@@ -31,6 +37,8 @@ export interface ReplayDialect {
 export type Values = (string | null)[];
 
 export interface Survivor {
+  /** Rejects with a `UserError` when it cannot be logged in to, before any long work starts. */
+  check(): Promise<void>;
   /** The receipts that earlier replays left in this database. */
   receipts(database: string): Promise<Set<string>>;
   /** Undefined when the database, the table or one of its columns is not there. */

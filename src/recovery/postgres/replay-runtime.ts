@@ -1,0 +1,94 @@
+import { TEXT_SETTINGS } from "./replay-catalog.ts";
+
+const RECEIPTS_COMMENT = "splitguard replay receipts, format 1";
+
+/**
+ * Receipts are lines in a large object: that takes no privilege and no schema, and no publication carries it to a
+ * subscriber that lacks a table for it. Only those of roles that may replay are believed.
+ */
+export const RECEIPTS = `SELECT DISTINCT receipt FROM pg_largeobject_metadata m
+  JOIN pg_description ON objoid = m.oid AND classoid = 'pg_largeobject'::regclass AND description = '${RECEIPTS_COMMENT}',
+  string_to_table(CASE WHEN has_parameter_privilege(lomowner, 'session_replication_role', 'SET')
+    THEN convert_from(lo_get(m.oid), 'UTF8') END, chr(10)) AS receipt`;
+
+/**
+ * What each database's part of a script starts with. It all lives in the session's temporary schema.
+ * The lock timeout is below the default deadlock_timeout, so that the replay gives way before the application has to.
+ */
+export const RUNTIME = `${TEXT_SETTINGS}
+SET session_replication_role = replica; -- the effects of triggers and cascades are among the rows already
+SET row_security = off; SET lock_timeout = '900ms'; SET statement_timeout = 0; SET jit = off;
+SET client_min_messages = warning;
+DO $$ BEGIN
+  IF NOT pg_try_advisory_lock(hashtextextended('splitguard replay', 0)) THEN
+    RAISE 'another replay is running in this database';
+  END IF;
+END $$;
+DISCARD TEMP;
+CREATE TEMP TABLE replay_receipts (receipt text PRIMARY KEY);
+CREATE TEMP TABLE replay_outcomes (transaction text PRIMARY KEY, outcome text, reason text, place serial);
+CREATE TEMP TABLE replay_book (book oid);
+INSERT INTO pg_temp.replay_receipts ${RECEIPTS};
+CREATE PROCEDURE pg_temp.advance(sequence regclass, low numeric, high numeric) LANGUAGE plpgsql AS $$
+DECLARE step numeric; target numeric; upcoming numeric;
+BEGIN
+  IF sequence IS NULL OR current_setting('splitguard.rehearse')::boolean THEN RETURN; END IF;
+  SELECT seqincrement, CASE WHEN seqincrement > 0 THEN high ELSE low END INTO step, target FROM pg_sequence
+    WHERE seqrelid = sequence AND CASE WHEN seqincrement > 0 THEN high ELSE low END BETWEEN seqmin AND seqmax;
+  IF NOT FOUND THEN RETURN; END IF;
+  EXECUTE format('SELECT last_value + is_called::int * $1 FROM %s', sequence) INTO upcoming USING step;
+  -- The last steps are taken with nextval, which unlike setval cannot move a busy sequence backwards.
+  IF (target - upcoming) / step > 10000 THEN
+    upcoming := setval(sequence, (upcoming + (floor((target - upcoming) / step) - 1) * step)::bigint) + step;
+  END IF;
+  WHILE (target - upcoming) / step >= 0 LOOP
+    upcoming := nextval(sequence) + step;
+  END LOOP;
+END $$;
+CREATE PROCEDURE pg_temp.keep_receipt(line text) LANGUAGE plpgsql AS $$
+DECLARE object oid := (SELECT book FROM pg_temp.replay_book); handle int;
+BEGIN
+  IF object IS NULL THEN
+    INSERT INTO pg_temp.replay_book VALUES (lo_create(0)) RETURNING book INTO object;
+    EXECUTE format('COMMENT ON LARGE OBJECT %s IS %L', object, '${RECEIPTS_COMMENT}');
+    EXECUTE format('GRANT SELECT ON LARGE OBJECT %s TO PUBLIC', object);
+  END IF;
+  handle := lo_open(object, 131072);
+  PERFORM lo_lseek64(handle, 0, 2), lowrite(handle, convert_to(line || chr(10), 'UTF8')), lo_close(handle);
+END $$;
+CREATE PROCEDURE pg_temp.replay(id text, line text, depends_on text[], statements text[]) LANGUAGE plpgsql AS $$
+DECLARE statement text; affected bigint; place int := 0; cause text;
+BEGIN
+  IF EXISTS (SELECT FROM pg_temp.replay_receipts WHERE receipt = line) THEN
+    INSERT INTO pg_temp.replay_outcomes VALUES (id, 'already');
+    RETURN;
+  END IF;
+  FOREACH cause IN ARRAY depends_on LOOP
+    IF NOT EXISTS (SELECT FROM pg_temp.replay_outcomes WHERE transaction = cause AND outcome <> 'held') THEN
+      INSERT INTO pg_temp.replay_outcomes VALUES (id, 'held', format('it depends on transaction %s, which is held back', cause));
+      RETURN;
+    END IF;
+  END LOOP;
+  BEGIN
+    FOREACH statement IN ARRAY statements LOOP
+      place := place + 1;
+      EXECUTE statement;
+      GET DIAGNOSTICS affected = ROW_COUNT;
+      IF affected <> 1 THEN RAISE 'its guard matched % rows instead of one', affected; END IF;
+    END LOOP;
+  EXCEPTION
+    WHEN insufficient_privilege THEN RAISE;
+    WHEN raise_exception OR integrity_constraint_violation OR data_exception OR syntax_error_or_access_rule_violation
+      OR invalid_schema_name OR lock_not_available OR transaction_rollback THEN
+      INSERT INTO pg_temp.replay_outcomes VALUES (id, 'held', format('statement %s: %s', place, SQLERRM));
+      RETURN;
+  END;
+  IF NOT current_setting('splitguard.rehearse')::boolean THEN CALL pg_temp.keep_receipt(line); END IF;
+  INSERT INTO pg_temp.replay_outcomes VALUES (id, 'applied');
+END $$;`;
+
+export const HELD = `SELECT transaction, reason FROM pg_temp.replay_outcomes WHERE outcome = 'held' ORDER BY place`;
+
+export const TOTALS = `SELECT current_database() AS database, count(*) FILTER (WHERE outcome = 'applied')::int AS applied,
+  count(*) FILTER (WHERE outcome = 'already')::int AS already, count(*) FILTER (WHERE outcome = 'held')::int AS held
+  FROM pg_temp.replay_outcomes`;

@@ -1,0 +1,72 @@
+import { createReadStream } from "node:fs";
+import { appendFile } from "node:fs/promises";
+import { join } from "node:path";
+import type { Judged } from "./classify.ts";
+import type { ReplayDialect, SequenceUse } from "./dialect.ts";
+import type { Constraints, Row, Table } from "./engine-recovery.ts";
+
+export const SCRIPT_HEADER = "-- splitguard replay, format 1\n";
+export const PRIVATE = { mode: 0o600 };
+
+interface Section {
+  file: string;
+  pending: string[];
+  sequences: Map<string, SequenceUse>;
+}
+
+/** Spools each database's transactions to a file, since its sequences are known last and must be moved first. */
+export class ScriptWriter {
+  readonly #dialect: ReplayDialect;
+  readonly #spoolDir: string;
+  readonly #sections = new Map<string, Section>();
+
+  constructor(dialect: ReplayDialect, spoolDir: string) {
+    this.#dialect = dialect;
+    this.#spoolDir = spoolDir;
+  }
+
+  async add(batch: Judged[], constraintsOf: (table: Table) => Constraints | undefined): Promise<void> {
+    for (const { transaction, step } of batch) {
+      if (step) this.#section(transaction.database).pending.push(this.#dialect.transaction(step));
+      // Held rows count too: their ids were given to clients, and must not be given out again.
+      for (const { table, after } of transaction.changes) {
+        for (const { column, sequence } of constraintsOf(table)?.sequences ?? []) {
+          const value = integerIn(after, column);
+          if (value === undefined) continue;
+          const { sequences } = this.#section(transaction.database);
+          const name = `${sequence.schema}\0${sequence.name}`;
+          const use = sequences.get(name) ?? { sequence, low: value, high: value };
+          if (value < use.low) use.low = value;
+          if (value > use.high) use.high = value;
+          sequences.set(name, use);
+        }
+      }
+    }
+    for (const { file, pending } of this.#sections.values()) {
+      await appendFile(file, pending.splice(0).join(""), PRIVATE);
+    }
+  }
+
+  async *parts(): AsyncGenerator<string | Buffer> {
+    yield SCRIPT_HEADER + this.#dialect.preamble;
+    for (const [database, { file, sequences }] of this.#sections) {
+      yield this.#dialect.beginDatabase(database, [...sequences.values()]);
+      yield* createReadStream(file, { highWaterMark: 1 << 20 });
+      yield this.#dialect.endDatabase(database);
+    }
+  }
+
+  #section(database: string): Section {
+    let section = this.#sections.get(database);
+    if (!section) {
+      section = { file: join(this.#spoolDir, `section-${this.#sections.size}`), pending: [], sequences: new Map() };
+      this.#sections.set(database, section);
+    }
+    return section;
+  }
+}
+
+function integerIn(row: Row | null, column: string): bigint | undefined {
+  const text = row?.[column];
+  return typeof text === "string" && /^-?\d{1,20}$/.test(text) ? BigInt(text) : undefined;
+}
