@@ -1,5 +1,5 @@
-import type { ReplayStep } from "./dialect.ts";
-import type { LostTransaction, Row, RowChange, Table } from "./engine-recovery.ts";
+import type { Check, ReplayStep } from "./dialect.ts";
+import type { Constraints, LostTransaction, Row, RowChange, Table } from "./engine-recovery.ts";
 import { comparableColumns, type Footprint, type Requirement, type RowFootprint } from "./footprint.ts";
 import type { SurvivorView } from "./survivor-view.ts";
 import { TokenTable } from "./token-table.ts";
@@ -14,11 +14,21 @@ export interface Verdict {
   survivor?: Row | null;
 }
 
-export interface Judged {
+export interface JudgedRow {
+  change: RowChange;
+  verdict: Verdict;
+  constraints?: Constraints;
+}
+
+/** A transaction, or one part of a large one, whose rows were each looked at alone. */
+export interface Examined {
   transaction: LostTransaction;
-  status: Status;
-  reason?: string;
-  rows: { change: RowChange; verdict: Verdict }[];
+  rows: JudgedRow[];
+  checks: Check[];
+  deltas: Footprint["deltas"];
+}
+
+export interface Judged extends Verdict, Pick<Examined, "transaction" | "rows"> {
   /** Present when it goes into replay.sql. */
   step?: ReplayStep;
 }
@@ -40,25 +50,33 @@ export class Classifier {
   readonly #tokens = new TokenTable();
   readonly #ids: string[] = [""];
   readonly #statuses: Status[] = ["same"];
+  /** Of the transaction at hand: what it builds on, and its first row of each status. */
+  #dependsOn = new Set<string>();
+  #firsts: Partial<Record<Status, Verdict>> = {};
+  #outcome = SAME;
+  #continuing = false;
 
   untouched(token: string): boolean {
     return this.#tokens.writer(token) === 0;
   }
 
-  judge(transaction: LostTransaction, footprint: Footprint, view: SurvivorView | undefined, replayed: boolean): Judged {
-    if (replayed) {
-      const rows = transaction.changes.map((change) => ({ change, verdict: REPLAYED }));
-      return { transaction, ...REPLAYED, rows };
+  examine(transaction: LostTransaction, footprint: Footprint, view: SurvivorView | undefined): Examined {
+    const whole = !this.#continuing && !transaction.continues;
+    if (!this.#continuing) {
+      this.#ids.push(transaction.id);
+      this.#dependsOn = new Set();
+      this.#firsts = {};
     }
-    const self = this.#ids.push(transaction.id) - 1;
-    const dependsOn = new Set<string>();
-    const judged = new Map<RowFootprint, Judged["rows"][number]>();
+    this.#continuing = transaction.continues ?? false;
+    const self = this.#ids.length - 1;
+    const judged = new Map<RowFootprint, JudgedRow>();
     for (const row of footprint.rows) {
-      const verdict = this.#blocked(row, dependsOn) ?? (view ? this.#compare(row, view) : UNCHECKED);
-      judged.set(row, { change: row.change, verdict });
+      const verdict = this.#blocked(row) ?? (view ? this.#compare(row, view) : UNCHECKED);
+      judged.set(row, { change: row.change, verdict, constraints: row.constraints });
       for (const token of row.writes) this.#tokens.setWriter(token, self);
     }
-    for (const requirement of footprint.checks) {
+    // One part alone may rightly break a constraint. Those of a large transaction are left to the replay's guards.
+    for (const requirement of whole ? footprint.checks : []) {
       const row = judged.get(requirement.row);
       if (!view || row?.verdict !== CLEAN) continue;
       const { token } = requirement;
@@ -67,26 +85,34 @@ export class Classifier {
       if (reason) row.verdict = { status: "conflict", reason };
     }
     const rows = [...judged.values()];
-    const { status, reason } = overall(transaction, rows, view ? CLEAN : UNCHECKED);
-    this.#statuses[self] = status;
-    if (status === "clean") for (const [token, delta] of footprint.deltas) this.#tokens.addDelta(token, delta);
-    if (status === "clean" || status === "unchecked") {
-      const checks = footprint.checks.map(({ check }) => check);
-      const step = { transaction, receipt: receiptOf(transaction), dependsOn: [...dependsOn], checks };
+    for (const { verdict } of rows) this.#firsts[verdict.status] ??= verdict;
+    if (!transaction.continues) {
+      this.#outcome = overall(transaction, this.#firsts);
+      this.#statuses[self] = this.#outcome.status;
+    }
+    return { transaction, rows, checks: footprint.checks.map(({ check }) => check), deltas: footprint.deltas };
+  }
+
+  /** Passes the verdict of the transaction that was examined last on to one of its parts. */
+  settle({ transaction, rows, checks, deltas }: Examined): Judged {
+    const { status, reason } = this.#outcome;
+    if (status === "clean") for (const [token, delta] of deltas) this.#tokens.addDelta(token, delta);
+    if (goesAhead(status)) {
+      const step = { transaction, receipt: receiptOf(transaction), dependsOn: [...this.#dependsOn], checks };
       return { transaction, status, rows, step };
     }
     const held: Verdict = { status: "held", reason: status === "conflict" ? "its transaction has a conflict" : reason };
-    for (const row of rows) if (row.verdict === CLEAN || row.verdict === UNCHECKED) row.verdict = held;
+    for (const row of rows) if (goesAhead(row.verdict.status)) row.verdict = held;
     return { transaction, status, reason, rows };
   }
 
-  #blocked({ reads, obstacle }: RowFootprint, dependsOn: Set<string>): Verdict | undefined {
+  #blocked({ reads, obstacle }: RowFootprint): Verdict | undefined {
     if (obstacle) return { status: "held", reason: obstacle };
     for (const token of reads) {
       const writer = this.#tokens.writer(token);
       const status = this.#statuses[writer];
       const id = this.#ids[writer] ?? "";
-      if (status === "clean" || status === "unchecked") dependsOn.add(id);
+      if (goesAhead(status)) this.#dependsOn.add(id);
       if (status === "conflict" || status === "held") {
         return { status: "held", reason: `it depends on transaction ${id}, which is held back` };
       }
@@ -128,12 +154,19 @@ function violation({ check }: Requirement, count: number): string | undefined {
   }
 }
 
-function overall(transaction: LostTransaction, rows: Judged["rows"], otherwise: Verdict): Verdict {
-  if (transaction.incomplete) return { status: "held", reason: "part of its transaction is in a gap" };
-  const first = (status: Status) => rows.find(({ verdict }) => verdict.status === status)?.verdict;
-  const stopped = first("conflict") ?? first("held");
-  if (stopped) return stopped;
-  if (!first("same")) return otherwise;
+function overall({ incomplete }: LostTransaction, firsts: Partial<Record<Status, Verdict>>): Verdict {
+  const { conflict, held, same, clean, unchecked } = firsts;
+  if (incomplete) return { status: "held", reason: "part of its transaction is in a gap" };
   // Two transfers out of one account can leave equal balances: replaying only the other half would create money.
-  return first("clean") ? { status: "held", reason: "the survivor already has part of its transaction" } : SAME;
+  const partial: Verdict | undefined = same &&
+    clean && { status: "held", reason: "the survivor already has part of its transaction" };
+  return conflict ?? held ?? partial ?? clean ?? unchecked ?? SAME;
+}
+
+function goesAhead(status: Status | undefined): boolean {
+  return status === "clean" || status === "unchecked";
+}
+
+export function replayedBefore(transaction: LostTransaction): Judged {
+  return { transaction, ...REPLAYED, rows: transaction.changes.map((change) => ({ change, verdict: REPLAYED })) };
 }

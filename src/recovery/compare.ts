@@ -1,16 +1,20 @@
-import { Classifier, type Judged, receiptOf } from "./classify.ts";
+import { readFile, rm, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { deserialize, serialize } from "node:v8";
+import { Classifier, type Examined, type Judged, receiptOf, replayedBefore } from "./classify.ts";
 import type { Survivor } from "./dialect.ts";
 import type { Constraints, Gap, LostTransaction, Table } from "./engine-recovery.ts";
 import { Footprints } from "./footprint.ts";
+import { PRIVATE } from "./script-writer.ts";
 import { lookUp } from "./survivor-view.ts";
 
 const BATCH_ROWS = 4000;
 const BATCH_CHARACTERS = 8 << 20;
-/** A transaction becomes one statement, which must fit in a string and in a server's packet. */
-const MAX_TRANSACTION_CHARACTERS = 128 << 20;
+/** A transaction or part becomes one statement, which must fit in a string and in a server's packet. */
+const MAX_CALL_CHARACTERS = 128 << 20;
 const STATEMENT_OVERHEAD = 100;
 
-export type JudgedSink = (judged: Judged[], constraintsOf: (table: Table) => Constraints | undefined) => Promise<void>;
+export type JudgedSink = (judged: Judged[]) => Promise<void>;
 
 interface Database {
   classifier: Classifier;
@@ -25,11 +29,15 @@ export class Comparison {
   readonly #databases = new Map<string, Database>();
   readonly #constraints = new Map<Table, Constraints | undefined>();
   readonly #truncated = new Set<string>();
+  readonly #spoolDir: string;
+  readonly #spooled: string[] = [];
+  #continuing = false;
   #batch: { transaction: LostTransaction; obstacle?: string }[] = [];
   #rows = 0;
   #characters = 0;
 
-  constructor(survivor: Survivor | undefined, sink: JudgedSink) {
+  constructor(survivor: Survivor | undefined, spoolDir: string, sink: JudgedSink) {
+    this.#spoolDir = spoolDir;
     this.#survivor = survivor;
     this.#sink = sink;
   }
@@ -40,16 +48,20 @@ export class Comparison {
   }
 
   async add(transaction: LostTransaction): Promise<void> {
-    if (transaction.changes.length === 0) return;
+    // Each part of a large transaction is a batch of its own.
+    const part = this.#continuing || transaction.continues;
+    this.#continuing = transaction.continues ?? false;
+    if (part) await this.flush();
+    else if (transaction.changes.length === 0) return;
     const characters = charactersIn(transaction);
     const obstacle =
-      characters > MAX_TRANSACTION_CHARACTERS
-        ? "its transaction is over 128 MiB, too large to replay as one statement"
+      characters > MAX_CALL_CHARACTERS
+        ? "its values are over 128 MiB, too large to replay"
         : this.#afterTruncate(transaction);
     this.#batch.push({ transaction, obstacle });
     this.#rows += transaction.changes.length;
     this.#characters += characters;
-    if (this.#rows >= BATCH_ROWS || this.#characters >= BATCH_CHARACTERS) await this.flush();
+    if (part || this.#rows >= BATCH_ROWS || this.#characters >= BATCH_CHARACTERS) await this.flush();
   }
 
   async flush(): Promise<void> {
@@ -57,28 +69,47 @@ export class Comparison {
     this.#batch = [];
     this.#rows = this.#characters = 0;
     const judged: Judged[] = [];
-    const constraintsOf = (table: Table) => this.#constraints.get(table);
     for (const name of new Set(batch.map(({ transaction }) => transaction.database))) {
       const { classifier, footprints, receipts } = await this.#database(name);
       const items = [];
       for (const [place, { transaction, obstacle }] of batch.entries()) {
         if (transaction.database !== name) continue;
+        if (receipts.size > 0 && receipts.has(receiptOf(transaction))) {
+          judged[place] = replayedBefore(transaction);
+          continue;
+        }
         for (const { table } of transaction.changes) if (!this.#constraints.has(table)) await this.#learn(name, table);
-        const replayed = receipts.has(receiptOf(transaction));
-        const footprint = footprints.of(replayed ? [] : transaction.changes, constraintsOf);
+        const footprint = footprints.of(transaction.changes, (table) => this.#constraints.get(table));
         for (const row of footprint.rows) {
-          const absent = this.#survivor && !constraintsOf(row.change.table);
+          const absent = this.#survivor && !row.constraints;
           row.obstacle ??= absent ? "the survivor lacks this table, or has other columns in it" : obstacle;
         }
-        items.push({ place, transaction, footprint, replayed });
+        items.push({ place, transaction, footprint });
       }
       const asked = items.map(({ footprint }) => footprint);
       const view = this.#survivor && (await lookUp(this.#survivor, name, asked, (row) => classifier.untouched(row)));
-      for (const { place, transaction, footprint, replayed } of items) {
-        judged[place] = classifier.judge(transaction, footprint, view, replayed);
+      for (const { place, transaction, footprint } of items) {
+        const examined = classifier.examine(transaction, footprint, view);
+        if (transaction.continues) return this.#spool(examined);
+        if (this.#spooled.length > 0) await this.#drain(classifier);
+        judged[place] = classifier.settle(examined);
       }
     }
-    await this.#sink(judged, constraintsOf);
+    await this.#sink(judged);
+  }
+
+  /** The parts of a large transaction wait on disk for its verdict. */
+  async #spool(part: Examined): Promise<void> {
+    const file = join(this.#spoolDir, `part-${this.#spooled.length}`);
+    this.#spooled.push(file);
+    await writeFile(file, serialize(part), PRIVATE);
+  }
+
+  async #drain(classifier: Classifier): Promise<void> {
+    for (const file of this.#spooled.splice(0)) {
+      await this.#sink([classifier.settle(deserialize(await readFile(file)))]);
+      await rm(file);
+    }
   }
 
   #afterTruncate({ database, changes }: LostTransaction): string | undefined {

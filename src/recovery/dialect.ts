@@ -27,6 +27,7 @@ export interface ReplayDialect {
   /**
    * Applies all of the transaction or none of it, each row guarded by its before-image. Records its receipt in the
    * same commit, and does nothing when the receipt is there or something in `dependsOn` was held back.
+   * A part that `continues` is only stored, to be applied and checked together with the last part.
    */
   transaction(step: ReplayStep): string;
   endDatabase(database: string): string;

@@ -30,6 +30,8 @@ export interface Preserved {
   commits: Record<string, number>;
   gaps: Gap[];
   bytes: number;
+  /** The survivor is still a standby or the loser can still commit: copy again before anything is destroyed. */
+  provisional?: boolean;
 }
 
 export interface Gap {
@@ -65,6 +67,8 @@ export interface LostTransaction {
   committedAt?: string;
   /** A gap names this transaction, so it must not be replayed. */
   incomplete: boolean;
+  /** A very large transaction comes in consecutive parts, with this set on all but the last. */
+  continues?: boolean;
   changes: RowChange[];
 }
 

@@ -15,6 +15,7 @@ export interface Footprint {
 
 export interface RowFootprint {
   change: RowChange;
+  constraints?: Constraints;
   /** Absent for a table without a key. */
   was?: KeyedRow;
   becomes?: KeyedRow;
@@ -48,7 +49,8 @@ export class Footprints {
     // A requirement counts only if the transaction as a whole moves its trigger in the given direction.
     const candidates = new Map<string, Requirement & { trigger: string; direction: number }>();
     const rows = changes.map((change) => {
-      const row: RowFootprint = { change, reads: [], writes: [] };
+      const constraints = constraintsOf(change.table);
+      const row: RowFootprint = { change, constraints, reads: [], writes: [] };
       const moved = new Map<string, number>();
       const require: Require = (check, counted, trigger, direction) => {
         const token = check.kind === "rows-present" ? trigger : this.#token("count", counted, check.values);
@@ -57,7 +59,6 @@ export class Footprints {
       };
       if (change.table.key.length > 0) this.#keyed(row);
       else this.#keyless(row, moved, require);
-      const constraints = constraintsOf(change.table);
       if (constraints) this.#constrained(row, constraints, moved, require);
       for (const [token, delta] of moved) deltas.set(token, (deltas.get(token) ?? 0) + delta);
       return row;
@@ -88,7 +89,7 @@ export class Footprints {
       const values = columns.map((column) => image[column] ?? null);
       return { set, values, token: this.#token("whole", set, values) };
     };
-    if (op !== "insert" && !before) row.obstacle = "its earlier values are unknown";
+    if (op !== "insert" && Object.keys(before ?? {}).length === 0) row.obstacle = "its earlier values are unknown";
     if (before) {
       const { set, values, token } = whole(before);
       row.reads.push(token);

@@ -35,10 +35,10 @@ export async function recover(job: RecoverJob, engine: RecoveryEngine, progress:
   try {
     const tally = new Tally();
     const script = new ScriptWriter(engine.dialect, draftDir);
-    const comparison = new Comparison(survivor, async (batch, constraintsOf) => {
+    const comparison = new Comparison(survivor, draftDir, async (batch) => {
       for (const judged of batch) tally.add(judged);
       for (const lines of rowLines(batch)) await appendFile(draft(OUTPUTS.rows), lines, PRIVATE);
-      await script.add(batch, constraintsOf);
+      await script.add(batch);
     });
     const sink: ExtractSink = {
       transaction: (transaction) => comparison.add(transaction),

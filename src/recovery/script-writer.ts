@@ -3,7 +3,7 @@ import { appendFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Judged } from "./classify.ts";
 import type { ReplayDialect, SequenceUse } from "./dialect.ts";
-import type { Constraints, Row, Table } from "./engine-recovery.ts";
+import type { Row } from "./engine-recovery.ts";
 
 export const SCRIPT_HEADER = "-- splitguard replay, format 1\n";
 export const PRIVATE = { mode: 0o600 };
@@ -25,13 +25,13 @@ export class ScriptWriter {
     this.#spoolDir = spoolDir;
   }
 
-  async add(batch: Judged[], constraintsOf: (table: Table) => Constraints | undefined): Promise<void> {
-    for (const { transaction, step } of batch) {
+  async add(batch: Judged[]): Promise<void> {
+    for (const { transaction, rows, step } of batch) {
       if (step) this.#section(transaction.database).pending.push(this.#dialect.transaction(step));
       // Held rows count too: their ids were given to clients, and must not be given out again.
-      for (const { table, after } of transaction.changes) {
-        for (const { column, sequence } of constraintsOf(table)?.sequences ?? []) {
-          const value = integerIn(after, column);
+      for (const { change, constraints } of rows) {
+        for (const { column, sequence } of constraints?.sequences ?? []) {
+          const value = integerIn(change.after, column);
           if (value === undefined) continue;
           const { sequences } = this.#section(transaction.database);
           const name = `${sequence.schema}\0${sequence.name}`;

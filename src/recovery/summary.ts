@@ -86,8 +86,10 @@ export class Tally {
     const { id, database, committedAt } = transaction;
     this.#first ??= committedAt;
     this.#last = committedAt ?? this.#last;
-    count(this.#transactions, status);
-    if (status === "held" && reason) this.#countReason(reason);
+    if (!transaction.continues) {
+      count(this.#transactions, status);
+      if (status === "held" && reason) this.#countReason(reason);
+    }
     for (const { change, verdict } of rows) {
       const table = this.#table(database, change);
       count(this.#rows, verdict.status);

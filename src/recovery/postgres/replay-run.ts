@@ -6,7 +6,7 @@ import type { ReplayOutcome } from "../dialect.ts";
 import type { Progress } from "../engine-recovery.ts";
 import { scriptParts } from "../script-reader.ts";
 import { HELD, RUNTIME, TOTALS } from "./replay-runtime.ts";
-import { CALL_TRANSACTION } from "./replay-statements.ts";
+import { CALL_STAGE, CALL_TRANSACTION } from "./replay-statements.ts";
 import { connectSurvivor } from "./replay-survivor.ts";
 
 export const DATABASE_MARK = "-- Database ";
@@ -35,7 +35,7 @@ export async function runScript(
         const database: string = JSON.parse(part.slice(DATABASE_MARK.length, part.indexOf("\n")));
         session = new Session(await connectSurvivor(survivor, database), rehearse, outcome);
         await session.start();
-      } else if (part.startsWith(CALL_TRANSACTION) || part.startsWith(CALL_ADVANCE)) {
+      } else if ([CALL_TRANSACTION, CALL_STAGE, CALL_ADVANCE].some((call) => part.startsWith(call))) {
         await session?.add(part);
       }
     }
@@ -70,8 +70,9 @@ class Session {
   }
 
   async add(call: string): Promise<void> {
+    if (this.#rehearse && call.startsWith(CALL_STAGE)) this.#stopAtMs = 0;
     if (performance.now() > this.#stopAtMs) {
-      this.#outcome.untried++;
+      if (call.startsWith(CALL_TRANSACTION)) this.#outcome.untried++;
       return;
     }
     this.#pending += call;

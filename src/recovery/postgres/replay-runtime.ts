@@ -27,6 +27,7 @@ END $$;
 DISCARD TEMP;
 CREATE TEMP TABLE replay_receipts (receipt text PRIMARY KEY);
 CREATE TEMP TABLE replay_outcomes (transaction text PRIMARY KEY, outcome text, reason text, place serial);
+CREATE TEMP TABLE replay_parts (statements text[], phase int, place serial);
 CREATE TEMP TABLE replay_book (book oid);
 INSERT INTO pg_temp.replay_receipts ${RECEIPTS};
 CREATE PROCEDURE pg_temp.advance(sequence regclass, low numeric, high numeric) LANGUAGE plpgsql AS $$
@@ -56,35 +57,41 @@ BEGIN
   handle := lo_open(object, 131072);
   PERFORM lo_lseek64(handle, 0, 2), lowrite(handle, convert_to(line || chr(10), 'UTF8')), lo_close(handle);
 END $$;
-CREATE PROCEDURE pg_temp.replay(id text, line text, depends_on text[], statements text[]) LANGUAGE plpgsql AS $$
-DECLARE statement text; affected bigint; place int := 0; cause text;
+CREATE PROCEDURE pg_temp.stage(changes text[], checks text[]) LANGUAGE sql AS $$
+  INSERT INTO pg_temp.replay_parts VALUES (changes, 1), (checks, 3) $$;
+CREATE FUNCTION pg_temp.attempt(own text[]) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE part text[]; statement text; affected bigint; number bigint := 0;
 BEGIN
-  IF EXISTS (SELECT FROM pg_temp.replay_receipts WHERE receipt = line) THEN
-    INSERT INTO pg_temp.replay_outcomes VALUES (id, 'already');
-    RETURN;
-  END IF;
-  FOREACH cause IN ARRAY depends_on LOOP
-    IF NOT EXISTS (SELECT FROM pg_temp.replay_outcomes WHERE transaction = cause AND outcome <> 'held') THEN
-      INSERT INTO pg_temp.replay_outcomes VALUES (id, 'held', format('it depends on transaction %s, which is held back', cause));
-      RETURN;
-    END IF;
-  END LOOP;
-  BEGIN
-    FOREACH statement IN ARRAY statements LOOP
-      place := place + 1;
+  FOR part IN SELECT statements FROM (TABLE pg_temp.replay_parts UNION ALL SELECT own, 2, 0) parts ORDER BY phase, place LOOP
+    FOREACH statement IN ARRAY part LOOP
+      number := number + 1;
       EXECUTE statement;
       GET DIAGNOSTICS affected = ROW_COUNT;
       IF affected <> 1 THEN RAISE 'its guard matched % rows instead of one', affected; END IF;
     END LOOP;
-  EXCEPTION
-    WHEN insufficient_privilege THEN RAISE;
-    WHEN raise_exception OR integrity_constraint_violation OR data_exception OR syntax_error_or_access_rule_violation
-      OR invalid_schema_name OR lock_not_available OR transaction_rollback THEN
-      INSERT INTO pg_temp.replay_outcomes VALUES (id, 'held', format('statement %s: %s', place, SQLERRM));
-      RETURN;
-  END;
-  IF NOT current_setting('splitguard.rehearse')::boolean THEN CALL pg_temp.keep_receipt(line); END IF;
-  INSERT INTO pg_temp.replay_outcomes VALUES (id, 'applied');
+  END LOOP;
+  RETURN NULL;
+EXCEPTION
+  WHEN insufficient_privilege THEN RAISE;
+  WHEN raise_exception OR integrity_constraint_violation OR data_exception OR syntax_error_or_access_rule_violation
+    OR invalid_schema_name OR lock_not_available OR transaction_rollback THEN
+    RETURN format('statement %s: %s', number, SQLERRM);
+END $$;
+CREATE PROCEDURE pg_temp.replay(id text, line text, depends_on text[], statements text[]) LANGUAGE plpgsql AS $$
+DECLARE cause text; failure text; result text := 'already';
+BEGIN
+  IF NOT EXISTS (SELECT FROM pg_temp.replay_receipts WHERE receipt = line) THEN
+    FOREACH cause IN ARRAY depends_on LOOP
+      IF NOT EXISTS (SELECT FROM pg_temp.replay_outcomes WHERE transaction = cause AND outcome <> 'held') THEN
+        failure := format('it depends on transaction %s, which is held back', cause);
+      END IF;
+    END LOOP;
+    IF failure IS NULL THEN failure := pg_temp.attempt(statements); END IF;
+    result := CASE WHEN failure IS NULL THEN 'applied' ELSE 'held' END;
+  END IF;
+  IF result = 'applied' AND NOT current_setting('splitguard.rehearse')::boolean THEN CALL pg_temp.keep_receipt(line); END IF;
+  INSERT INTO pg_temp.replay_outcomes VALUES (id, result, failure);
+  IF EXISTS (TABLE pg_temp.replay_parts) THEN TRUNCATE pg_temp.replay_parts; END IF;
 END $$;`;
 
 export const HELD = `SELECT transaction, reason FROM pg_temp.replay_outcomes WHERE outcome = 'held' ORDER BY place`;

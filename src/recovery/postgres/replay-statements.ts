@@ -5,12 +5,20 @@ import { identifier, literal, qualified, relation } from "./replay-quote.ts";
 
 export const CALL_TRANSACTION = "CALL pg_temp.replay(";
 
+export const CALL_STAGE = "CALL pg_temp.stage(";
+
 /** One call, whose statements must each affect exactly one row. */
 export function transactionSql({ transaction, receipt, dependsOn, checks }: ReplayStep): string {
-  const statements = [...transaction.changes.map(changeSql), ...checks.flatMap(checkSql)];
+  const changes = transaction.changes.map(changeSql);
+  const tests = checks.flatMap(checkSql);
+  if (transaction.continues) return `${CALL_STAGE}${statementList(changes)}, ${statementList(tests)});\n\n`;
   const after = dependsOn.length > 0 ? `ARRAY[${dependsOn.map(literal).join(", ")}]` : "'{}'";
-  const head = `${CALL_TRANSACTION}${literal(transaction.id)}, ${literal(receipt)}, ${after}, ARRAY[`;
-  return `${head}\n  $$${statements.join("$$,\n  $$")}$$]);\n\n`;
+  const statements = statementList(changes.concat(tests));
+  return `${CALL_TRANSACTION}${literal(transaction.id)}, ${literal(receipt)}, ${after}, ${statements});\n\n`;
+}
+
+function statementList(statements: string[]): string {
+  return statements.length > 0 ? `ARRAY[\n  $$${statements.join("$$,\n  $$")}$$]` : "'{}'";
 }
 
 function changeSql({ table, before, after }: RowChange): string {
