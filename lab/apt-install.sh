@@ -4,20 +4,18 @@ set -eu
 policy=/usr/sbin/policy-rc.d
 saved=$policy.before-splitguard-lab
 
-enabled_units() {
-  find /etc/systemd/system -path '*.wants/*' -printf '%f\n' 2>/dev/null |
-    grep -E '^(postgresql|patroni|etcd|prometheus|haproxy|pgbouncer|mariadb|nftables)' || true
+boot_links() {
+  find /etc/systemd/system -path '*.wants/*' 2>/dev/null |
+    grep -E 'wants/(postgresql|patroni|etcd|prometheus|haproxy|pgbouncer|mariadb|nftables)' || true
 }
 
 finish() {
   rm -f "$policy"
   if [ -e "$saved" ] || [ -L "$saved" ]; then mv "$saved" "$policy"; fi
-  for unit in $(enabled_units | grep -vxF "$enabled_before"); do
-    systemctl disable "$unit" || echo "Could not disable $unit: it may start at the next boot" >&2
-  done
+  boot_links | grep -vxF "$links_before" | xargs --no-run-if-empty rm -f
 }
 
-enabled_before=$(enabled_units)
+links_before=$(boot_links)
 if [ -e "$policy" ] || [ -L "$policy" ]; then mv "$policy" "$saved"; fi
 trap finish EXIT
 trap 'exit 130' INT TERM HUP

@@ -38,7 +38,7 @@ async function createCondaEnvironment(name: CondaEnvironment, dir: string): Prom
   const conda = ["micromamba", "mamba", "conda"].map(findProgram).find(Boolean);
   if (!conda) {
     throw new UserError(
-      `${packages.join(" and ")} comes from conda-forge. Put micromamba, mamba or conda on the PATH, then try again. ` +
+      `The lab needs ${packages.join(" and ")} from conda-forge. Put micromamba, mamba or conda on the PATH, then try again. ` +
         "Meanwhile `npm run demo` works, and `npx vitest run` runs the tests, of which those that need it will fail.",
     );
   }
