@@ -125,9 +125,9 @@ function dealWithLoser(subject: Subject): Step | undefined {
 
 /** Within its term an approval also covers retrying and re-asserting the fence, until a hold says otherwise. */
 function stillApproved(plan: Plan | undefined, { incident, hold }: Subject): boolean {
-  if (plan?.status === "approved") return true;
-  const ran = plan?.status === "done" || plan?.status === "failed";
-  return ran && plan.approvals.length > 0 && hold === undefined && incident !== undefined && fenceMayBeUp(incident);
+  if (!plan || !incident || plan.approvals.length === 0) return false;
+  const ran = plan.status === "done" || plan.status === "failed";
+  return plan.status === "approved" || (ran && hold === undefined && fenceMayBeUp(incident));
 }
 
 /** A verified fence no longer holds. A node that went out of sight proves nothing either way. */

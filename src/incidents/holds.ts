@@ -1,0 +1,40 @@
+import type { Hold } from "../core/incident.ts";
+import { type Clock, isoNow } from "../support/clock.ts";
+import type { Journal } from "./journal.ts";
+
+const HOLDS = "holds";
+export const WHOLE_FLEET = "*";
+
+export class Holds {
+  readonly #journal: Journal;
+  readonly #clock: Clock;
+
+  constructor(journal: Journal, clock: Clock) {
+    this.#journal = journal;
+    this.#clock = clock;
+  }
+
+  /** Those in force. */
+  list(): Hold[] {
+    return [...this.#journal.all<Hold>(HOLDS).values()].filter((hold) => this.#inForce(hold));
+  }
+
+  covering(cluster: string): Hold | undefined {
+    const holds = this.#journal.all<Hold>(HOLDS);
+    return [holds.get(cluster), holds.get(WHOLE_FLEET)].find((hold) => hold && this.#inForce(hold));
+  }
+
+  /** `durable` is false when the hold is in force but would not outlast a restart. */
+  async place(cluster: string, forMs: number, reason: string, actor: string): Promise<Hold & { durable: boolean }> {
+    const hold = { cluster, until: isoNow(this.#clock, forMs), reason, actor };
+    return { ...hold, durable: await this.#journal.update<Hold>(HOLDS, cluster, () => hold) };
+  }
+
+  async release(cluster: string): Promise<void> {
+    await this.#journal.update(HOLDS, cluster, () => undefined);
+  }
+
+  #inForce({ until }: Hold): boolean {
+    return Date.parse(until) > this.#clock.wallMs();
+  }
+}

@@ -1,0 +1,233 @@
+import { EventEmitter } from "node:events";
+import { isDeepStrictEqual } from "node:util";
+import pLimit from "p-limit";
+import type { Authority, AuthorityMemory, ClusterReport } from "../authorities/authority.ts";
+import type { ClusterSettings } from "../config/clusters.ts";
+import type { EngineName } from "../core/snapshot.ts";
+import type { Engine } from "../engines/engine.ts";
+import type { Journal } from "../incidents/journal.ts";
+import type { Clock } from "../support/clock.ts";
+import { messageOf, UserError } from "../support/errors.ts";
+import type { Log } from "../support/log.ts";
+import { type AuthorityLink, ObservedCluster } from "./cluster.ts";
+import { ROSTERS, type Roster } from "./roster.ts";
+
+const AUTHORITIES = "authorities";
+/** Probes go out in batches of clusters spread over the interval, so that none holds up a fence for long. */
+const CLUSTERS_PER_BATCH = 32;
+const TIDY_INTERVAL_MS = 60_000;
+
+/** What the config says of the fleet, with the means to reach it. */
+export interface FleetLayout {
+  readonly probeIntervalMs: number;
+  readonly authorities: readonly AuthorityLayout[];
+  /** The clusters that the config lists with their nodes. */
+  readonly declared: readonly ClusterSettings[];
+  settingsFor(cluster: string, engine: EngineName): ClusterSettings;
+  engineFor(settings: ClusterSettings): Engine;
+}
+
+export interface AuthorityLayout {
+  readonly name: string;
+  /** Compared at a reload: an authority whose settings are the same keeps running. */
+  readonly settings: unknown;
+  open(memory: AuthorityMemory): Authority;
+}
+
+/** Every cluster under watch. `change` is emitted with a cluster's name when its verdict may have changed. */
+export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
+  readonly probes = { succeeded: 0, failed: 0 };
+  /** When the probe loop last went round, on the wall clock. */
+  lastRoundMs = 0;
+  /** The authorities that could not be read at the last `discover`, with the reason. */
+  readonly discoveryErrors = new Map<string, string>();
+  readonly #clock: Clock;
+  readonly #journal: Journal;
+  readonly #log: Log;
+  readonly #clusters = new Map<string, ObservedCluster>();
+  readonly #authorities = new Map<string, { settings: unknown; authority: Authority }>();
+  readonly #recalling = pLimit(8);
+  #layout: FleetLayout;
+  #running = false;
+
+  constructor(layout: FleetLayout, journal: Journal, clock: Clock, log: Log) {
+    super();
+    this.setMaxListeners(0);
+    this.#layout = layout;
+    this.#journal = journal;
+    this.#clock = clock;
+    this.#log = log;
+    this.configure(layout);
+  }
+
+  get clusters(): ObservedCluster[] {
+    return [...this.#clusters.values()];
+  }
+
+  get size(): number {
+    return this.#clusters.size;
+  }
+
+  get authorities(): Authority[] {
+    return [...this.#authorities.values()].map(({ authority }) => authority);
+  }
+
+  get(name: string): ObservedCluster | undefined {
+    return this.#clusters.get(name);
+  }
+
+  find(name: string): ObservedCluster {
+    const cluster = this.get(name);
+    if (!cluster) throw new UserError(`there is no cluster ${name}`, 404);
+    return cluster;
+  }
+
+  /** Whatever has the same settings as before keeps its connections. */
+  configure(layout: FleetLayout): void {
+    this.#layout = layout;
+    this.#configureAuthorities(layout.authorities);
+    const wanted = new Map<string, { settings: ClusterSettings; link?: AuthorityLink }>(
+      layout.declared.map((settings) => [settings.name, { settings }]),
+    );
+    for (const [name, roster] of this.#journal.all<Roster>(ROSTERS)) {
+      const authority = this.#authorities.get(roster.authority?.name ?? "")?.authority;
+      if (!authority || !roster.authority) continue;
+      wanted.set(name, { settings: layout.settingsFor(name, authority.engine), link: { authority, cluster: roster.authority.cluster } });
+    }
+    for (const cluster of this.clusters) {
+      const next = wanted.get(cluster.name);
+      const same = next?.link?.authority === cluster.link?.authority && isDeepStrictEqual(next?.settings, cluster.settings);
+      if (same) wanted.delete(cluster.name);
+      else this.#remove(cluster);
+    }
+    for (const { settings, link } of wanted.values()) this.#add(settings, link);
+  }
+
+  /** Reads every authority once. */
+  async discover(): Promise<void> {
+    await Promise.all(
+      this.authorities.map((authority) =>
+        authority.discover((report) => this.#accept(authority, report)).then(
+          () => this.discoveryErrors.delete(authority.name),
+          (error) => this.discoveryErrors.set(authority.name, messageOf(error)),
+        ),
+      ),
+    );
+  }
+
+  /** Sees the fleet once, with the authorities asked both before and after the nodes. */
+  async survey(only: (cluster: string) => boolean = () => true): Promise<void> {
+    await this.discover();
+    const clusters = this.clusters.filter(({ name }) => only(name));
+    const reachable = this.discoveryErrors.size === 0;
+    if (reachable) await this.#recalling.map(clusters, (cluster) => cluster.recallFormerPrimaries());
+    await Promise.all([
+      pLimit(128).map(clusters, (cluster) => cluster.survey()),
+      ...this.authorities.map((authority) => authority.askVoters()),
+    ]);
+    if (reachable) await this.discover();
+  }
+
+  /** Keeps watching until `close`. */
+  start(): void {
+    this.#running = true;
+    for (const authority of this.authorities) authority.follow((report) => this.#accept(authority, report));
+    for (const cluster of this.clusters) this.#recall(cluster);
+    void this.#probeForever();
+  }
+
+  forget(clusterName: string, node: string): void {
+    const cluster = this.find(clusterName);
+    cluster.forget(node);
+    this.#dropIfEmpty(cluster);
+  }
+
+  close(): void {
+    this.#running = false;
+    this.#recalling.clearQueue();
+    for (const authority of this.authorities) authority.close();
+    for (const cluster of this.clusters) cluster.close();
+  }
+
+  #configureAuthorities(wanted: readonly AuthorityLayout[]): void {
+    for (const [name, { settings, authority }] of this.#authorities) {
+      if (wanted.some((next) => next.name === name && isDeepStrictEqual(next.settings, settings))) continue;
+      authority.close();
+      this.#authorities.delete(name);
+    }
+    for (const { name, settings, open } of wanted.filter((next) => !this.#authorities.has(next.name))) {
+      const authority = open({
+        recall: () => this.#journal.all(AUTHORITIES).get(name),
+        remember: (value) => void this.#journal.update(AUTHORITIES, name, () => value),
+      });
+      this.#authorities.set(name, { settings, authority });
+      if (this.#running) authority.follow((report) => this.#accept(authority, report));
+    }
+  }
+
+  async #probeForever(): Promise<void> {
+    let tidiedAtMs = this.#clock.nowMs();
+    while (this.#running) {
+      const { clusters } = this;
+      const startedAtMs = this.#clock.nowMs();
+      const batches = Math.max(1, Math.ceil(clusters.length / CLUSTERS_PER_BATCH));
+      this.lastRoundMs = this.#clock.wallMs();
+      for (let batch = 0; batch < batches && this.#running; batch++) {
+        const nowMs = this.#clock.nowMs();
+        for (const cluster of clusters.slice(batch * CLUSTERS_PER_BATCH, (batch + 1) * CLUSTERS_PER_BATCH)) cluster.poll(nowMs);
+        const nextAtMs = startedAtMs + ((batch + 1) * this.#layout.probeIntervalMs) / batches;
+        await this.#clock.sleep(Math.max(1, nextAtMs - this.#clock.nowMs()));
+      }
+      if (this.#running && startedAtMs - tidiedAtMs > TIDY_INTERVAL_MS) {
+        tidiedAtMs = startedAtMs;
+        for (const cluster of this.clusters) {
+          cluster.forgetLongGone();
+          this.#dropIfEmpty(cluster);
+        }
+      }
+    }
+  }
+
+  #accept(authority: Authority, report: ClusterReport): void {
+    // Two authorities may use one name. The first to do so keeps it.
+    const taken = this.get(report.cluster)?.link;
+    const name = taken && taken.authority !== authority ? `${authority.name}:${report.cluster}` : report.cluster;
+    let cluster = this.get(name);
+    if (!cluster?.link) {
+      if (report.members.length === 0) return;
+      if (cluster) this.#remove(cluster);
+      cluster = this.#add(this.#layout.settingsFor(name, authority.engine), { authority, cluster: report.cluster });
+      this.#log.info({ cluster: name, authority: authority.name }, "found a cluster");
+    }
+    const first = cluster.report?.leadership.lineage === undefined && report.leadership.lineage !== undefined;
+    cluster.accept(report);
+    if (first && this.#running) this.#recall(cluster);
+  }
+
+  #recall(cluster: ObservedCluster): void {
+    void this.#recalling(() => cluster.recallFormerPrimaries());
+  }
+
+  #add(settings: ClusterSettings, link: AuthorityLink | undefined): ObservedCluster {
+    const cluster = new ObservedCluster(settings, this.#layout.engineFor(settings), link, {
+      clock: this.#clock,
+      journal: this.#journal,
+      onChange: (name) => this.emit("change", name),
+      onProbe: (succeeded) => this.probes[succeeded ? "succeeded" : "failed"]++,
+    });
+    this.#clusters.set(settings.name, cluster);
+    return cluster;
+  }
+
+  #remove(cluster: ObservedCluster): void {
+    cluster.close();
+    this.#clusters.delete(cluster.name);
+  }
+
+  #dropIfEmpty(cluster: ObservedCluster): void {
+    if (!cluster.isEmpty) return;
+    this.#remove(cluster);
+    cluster.link?.authority.forget(cluster.link.cluster, undefined);
+    void this.#journal.update(ROSTERS, cluster.name, () => undefined);
+  }
+}

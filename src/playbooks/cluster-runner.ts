@@ -1,0 +1,239 @@
+import pLimit from "p-limit";
+import { type Action, currentIncident, type Decision, decide, type Situation, termOf } from "../core/decide.ts";
+import type { GuardResult, Incident } from "../core/incident.ts";
+import type { NodeView, Snapshot } from "../core/snapshot.ts";
+import { diagnose } from "../core/verdict.ts";
+import { isVisible } from "../incidents/book.ts";
+import type { ObservedCluster } from "../observe/cluster.ts";
+import { messageOf } from "../support/errors.ts";
+import type { FenceBudget } from "./bounds.ts";
+import { type PlaybookContext, SQL_LAYER } from "./context.ts";
+import { fence } from "./fence.ts";
+import { lift } from "./lift.ts";
+import { arm, propose, resolve, voidPlan } from "./paperwork.ts";
+import { recordSides, type Scene } from "./records.ts";
+import { addressesOf, type Target } from "./target.ts";
+import { Targets } from "./targets.ts";
+
+const FIRST_RETRY_MS = 250;
+const MAX_RETRY_MS = { fence: 10_000, lift: 1000, arm: 1000 };
+
+/** Runs the playbooks of one cluster, one step at a time: lock, look again, act, verify, journal. */
+export class ClusterRunner {
+  readonly cluster: ObservedCluster;
+  readonly targets: Targets;
+  readonly #context: PlaybookContext;
+  readonly #budget: FenceBudget;
+  readonly #exclusive = pLimit(1);
+  readonly #retries = new Map<string, { atMs: number; delayMs: number }>();
+  /** The last refusal of each node, so that a lasting one is counted once. */
+  readonly #refusals = new Map<string, string>();
+  #queued?: Promise<void>;
+  #lookOrdered = false;
+  #lastStepAtMs = Number.NEGATIVE_INFINITY;
+  #stopped = false;
+
+  constructor(cluster: ObservedCluster, context: PlaybookContext, budget: FenceBudget, after: Promise<unknown> | undefined) {
+    this.cluster = cluster;
+    this.#context = context;
+    this.#budget = budget;
+    this.targets = new Targets(cluster, context.clock, (node, ended) =>
+      context.log.warn({ cluster: cluster.name, node, rule: "verified" }, `ended ${ended} sessions that got past the fence`),
+    );
+    if (after) void this.#exclusive(() => after);
+  }
+
+  /** Has a pass run soon. Any number of calls before it starts share it. Never rejects. */
+  wake(): Promise<void> {
+    this.#queued ??= this.#exclusive(() => {
+      this.#queued = undefined;
+      return this.#pass();
+    }).catch((error) => this.#context.log.error({ cluster: this.cluster.name, error: messageOf(error) }, "a pass failed"));
+    return this.#queued;
+  }
+
+  /** A pass that starts with a fresh look and may open an incident, whatever the triggers are. */
+  lookNow(): Promise<void> {
+    this.#lookOrdered = true;
+    return this.wake();
+  }
+
+  /** Runs a person's order between passes, with the node locked where it can be, and freshly seen. */
+  order<T>(nodeName: string, work: (scene: Scene, target: Target) => Promise<T>): Promise<T | undefined> {
+    return this.#exclusive(() => this.#withLock(nodeName, work)).finally(() => this.wake());
+  }
+
+  /** Finishes the step under way. */
+  stop(): Promise<void> {
+    this.#stopped = true;
+    return this.#exclusive(() => this.targets.close());
+  }
+
+  situation(snapshot: Snapshot, triggered: boolean): Situation {
+    const { book, holds, clock } = this.#context;
+    return {
+      snapshot,
+      triggered,
+      mode: this.cluster.settings.mode,
+      incidents: book.active(snapshot.cluster),
+      hold: holds.covering(snapshot.cluster)?.reason,
+      journalWritable: book.journalWritable,
+      outsideLayer: this.#context.layersFor(this.cluster).some((layer) => layer !== SQL_LAYER),
+      bounds: this.#budget.boundsFor(snapshot.cluster),
+      lastStepAtMs: this.#lastStepAtMs,
+      wallMs: clock.wallMs(),
+    };
+  }
+
+  async #pass(): Promise<void> {
+    const { requests, policy, actsOn } = this.#context;
+    const { cluster } = this;
+    if (this.#stopped) return;
+    if (!actsOn(cluster.name)) return this.targets.close();
+    const asked = this.#lookOrdered || requests.pending(cluster.name) !== undefined;
+    const triggered = asked || policy().triggers.includes("observation");
+    const answered = asked ? requests.take(cluster.name) : undefined;
+    this.#lookOrdered = false;
+
+    const decideOn = (snapshot: Snapshot) => ({ snapshot, ...decide(this.situation(snapshot, triggered)) });
+    let seen = decideOn(asked ? await cluster.look() : cluster.snapshot());
+    const prepared = seen.actions.find((action) => this.#isPrepared(action, seen.snapshot));
+    if (prepared) await this.#act(prepared, seen, this.targets.of(prepared.node));
+    else {
+      if (!asked && this.#needsLook(seen)) seen = decideOn(await cluster.look());
+      // Leadership changed during that look, so the next one has both answers in the new term.
+      if (seen.verdict.row === "leadership-changing") seen = decideOn(await cluster.look());
+      for (const action of seen.actions) await this.#carryOut(action, seen, decideOn);
+    }
+    const unsure = seen.verdict.row === "leadership-changing" || seen.actions.some(isStale);
+    if (!unsure) answered?.();
+
+    const snapshot = seen.actions.length > 0 ? cluster.snapshot() : seen.snapshot;
+    if (seen.verdict.losers.length === 0) this.#refusals.clear();
+    if (cluster.settings.mode !== "observe") this.targets.tend(snapshot);
+    for (const { id } of this.#context.book.active(cluster.name)) await this.#followUp(id, snapshot);
+  }
+
+  /** The lock was taken before the authority was asked, so this answer already is the look again. */
+  #isPrepared(action: Action, { leadership }: Snapshot): boolean {
+    if (action.do !== "fence" || action.incident?.fence?.status !== "armed" || !leadership) return false;
+    return (this.targets.of(action.node).grip?.lockedAtMs ?? Number.POSITIVE_INFINITY) <= leadership.askedAtMs;
+  }
+
+  /** Background samples are not simultaneous, so nothing is recorded or done on them alone. */
+  #needsLook({ actions }: Decision): boolean {
+    return actions.some((action) => (action.do === "refuse" ? isStale(action) : this.#isDue(action)));
+  }
+
+  #isDue(action: Action): boolean {
+    if (action.do === "lift" && !this.cluster.engine.openFenceSession && !action.incident) return false;
+    return this.#context.clock.nowMs() >= (this.#retries.get(`${action.do} ${action.node.name}`)?.atMs ?? 0);
+  }
+
+  async #carryOut(action: Action, seen: Decision & { snapshot: Snapshot }, decideOn: (snapshot: Snapshot) => typeof seen): Promise<void> {
+    const context = this.#context;
+    const { node, incident } = action;
+    if (action.do === "refuse") return this.#countRefusal(node, seen.snapshot, action.guards);
+    if (action.do === "propose") {
+      this.#countRefusal(node, seen.snapshot, action.guards);
+      return propose(context, { ...seen, cluster: this.cluster, node, incident }, action);
+    }
+    if (action.do === "void-plan") return incident && voidPlan(context, incident.id, incident.plan?.id, action.reason);
+    if (action.do === "resolve") return incident && resolve(context, incident.id, action.reason);
+    if (!this.#isDue(action) || this.#stopped) return;
+    await this.#withLock(node.name, async ({ snapshot }, target) => {
+      const again = decideOn(snapshot);
+      const confirmed = again.actions.find((other) => other.node.name === node.name && other.do === action.do);
+      if (confirmed) await this.#act(confirmed, again, target);
+    });
+  }
+
+  async #act(action: Action, seen: Decision & { snapshot: Snapshot }, target: Target): Promise<void> {
+    const context = this.#context;
+    const scene = { ...seen, cluster: this.cluster, node: action.node, incident: action.incident };
+    let succeeded = true;
+    if (action.do === "arm") succeeded = target.grip !== undefined && (await arm(context, scene, target.grip));
+    else if (action.do === "lift") succeeded = (await lift(context, scene, target, action.reason)) === undefined;
+    else if (action.do === "fence") {
+      const outcome = await fence(context, scene, action, target);
+      if (outcome.status === "refused") this.#countRefusal(action.node, seen.snapshot, [outcome.guard]);
+      succeeded = outcome.status === "verified";
+    } else return;
+
+    const key = `${action.do} ${action.node.name}`;
+    const delayMs = Math.min(MAX_RETRY_MS[action.do], 2 * (this.#retries.get(key)?.delayMs ?? FIRST_RETRY_MS / 2));
+    if (succeeded) this.#retries.delete(key);
+    else this.#retries.set(key, { delayMs, atMs: context.clock.nowMs() + delayMs });
+    if (action.do !== "arm") await this.#afterStep(action.node, target);
+  }
+
+  async #withLock<T>(nodeName: string, work: (scene: Scene, target: Target) => Promise<T>): Promise<T | undefined> {
+    const { cluster } = this;
+    const find = ({ nodes }: Snapshot) => nodes.find(({ name }) => name === nodeName);
+    const before = cluster.snapshot();
+    const known = find(before);
+    if (!known) return undefined;
+    const target = this.targets.of(known);
+    const incidentNow = () => currentIncident(this.#context.book.active(cluster.name), nodeName);
+    try {
+      if (known.server && !known.server.observeOnly) await target.lock(addressesOf(known, before));
+      const snapshot = await cluster.look();
+      const node = find(snapshot);
+      if (node?.address !== known.address) return undefined;
+      return await work({ cluster, snapshot, verdict: diagnose(snapshot), node, incident: incidentNow() }, target);
+    } finally {
+      if (incidentNow()?.fence?.status !== "armed") await target.release();
+    }
+  }
+
+  /** Samples from before a step do not show its effect, so the node is sampled anew. */
+  async #afterStep(node: NodeView, target: Target): Promise<void> {
+    this.#lastStepAtMs = this.#context.clock.nowMs();
+    await target.release();
+    await this.cluster.sample(node.address);
+  }
+
+  /** For steps that a person or the reconciler runs. */
+  stepEnded({ node }: Scene, target: Target): Promise<void> {
+    return this.#afterStep(node, target);
+  }
+
+  #countRefusal({ name }: NodeView, snapshot: Snapshot, guards: readonly GuardResult[]): void {
+    const guard = guards.find(({ outcome }) => outcome === "refuse") ?? guards.find(({ outcome }) => outcome === "ask");
+    const refusal = `${guard?.rule} ${termOf(snapshot)}`;
+    if (!guard || this.#refusals.get(name) === refusal) return;
+    this.#refusals.set(name, refusal);
+    this.#context.onRefusal(guard);
+    this.#context.log.warn({ cluster: snapshot.cluster, node: name, rule: guard.rule }, `not fenced: ${guard.reason}`);
+  }
+
+  async #followUp(id: string, snapshot: Snapshot): Promise<void> {
+    const { book, reconciler } = this.#context;
+    const isOpen = (incident: Incident | undefined): incident is Incident => incident !== undefined && isVisible(incident) && !incident.outcome;
+    const known = book.get(id);
+    if (!isOpen(known)) return;
+    const verdict = diagnose(snapshot, [known.node]);
+    const { survivor } = verdict;
+    if (survivor !== undefined && survivor !== known.survivor && survivor !== known.node && snapshot.leadership?.trust !== "no-quorum") {
+      await book.update(id, (draft) => {
+        recordSides(draft, { snapshot, verdict });
+        return { kind: "survivor", message: `${survivor} leads.` };
+      });
+    }
+    const incident = book.get(id);
+    if (!isOpen(incident)) return;
+    await reconciler()?.advance(incident, snapshot, {
+      lift: async (reason, stillRight) =>
+        (await this.#withLock(incident.node, async (scene, target) => {
+          if (!stillRight(scene.snapshot)) return false;
+          const error = await lift(this.#context, scene, target, reason);
+          await this.stepEnded(scene, target);
+          return error === undefined;
+        })) ?? false,
+    });
+  }
+}
+
+function isStale(action: Action): boolean {
+  return action.do === "refuse" && action.guards.every(({ rule, outcome }) => outcome !== "refuse" || rule === "fresh");
+}
