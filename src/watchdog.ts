@@ -28,7 +28,14 @@ export function assembleWatchdog(ports: WatchdogPorts): Watchdog {
   const fleet = new Fleet(layout, journal, clock, log);
   const book = new IncidentBook(journal, clock, log, ports.randomHex);
   const plans = new Plans(book, clock, ports.approvals, (cluster) => fleet.get(cluster)?.report?.leadership.term);
-  const context = { ...ports, fleet, book, plans, holds: new Holds(journal, clock), requests: new LookRequests(journal) };
+  const context = {
+    ...ports,
+    fleet,
+    book,
+    plans,
+    holds: new Holds(journal, clock),
+    requests: new LookRequests(journal),
+  };
   const runner = new Runner(context);
   return { ...context, runner, byHand: new ByHand(context, runner) };
 }

@@ -1,11 +1,12 @@
-import { readFileSync } from "node:fs";
+import { readFileSync, statSync } from "node:fs";
 import { resolve } from "node:path";
 import type { ConnectionOptions } from "node:tls";
 import ms from "ms";
 import { z } from "zod";
 import { splitAddress } from "../support/address.ts";
-import { messageOf } from "../support/errors.ts";
 import { Secret } from "./secret.ts";
+
+const MAX_FILE_BYTES = 4 << 20;
 
 /** Reads 250ms, 30s, 2h or 7d into milliseconds. A bare number is refused: its unit would be a guess. */
 export const duration = z
@@ -50,7 +51,10 @@ export function fileFields(baseDir: string) {
     try {
       return readTextFile(file);
     } catch (error) {
-      context.addIssue(`cannot read it: ${messageOf(error)}`);
+      // The name is left out, since people paste the secret itself where its file belongs.
+      const { code } = error as NodeJS.ErrnoException;
+      const cause = code === "ENOENT" ? "there is no such file" : code === "EACCES" ? "permission denied" : code;
+      context.addIssue(`cannot read that file: ${cause} (relative paths start at ${baseDir})`);
       return z.NEVER;
     }
   });
@@ -66,7 +70,7 @@ export function fileFields(baseDir: string) {
     insecure_skip_verify: z.boolean().default(false),
   });
   const login = z.strictObject({ user: z.string().min(1), password_file: secretFile.optional() });
-  return { baseDir, path, secretFile, tls, login };
+  return { baseDir, path, textFile, secretFile, tls, login };
 }
 
 export type FileFields = ReturnType<typeof fileFields>;
@@ -76,6 +80,8 @@ export type Login = z.output<FileFields["login"]>;
 
 /** UTF-8, with or without a byte-order mark. */
 export function readTextFile(file: string): string {
+  if (statSync(file).size > MAX_FILE_BYTES)
+    throw Object.assign(new Error("it is larger than 4 MiB"), { code: "EFBIG" });
   return new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(file));
 }
 

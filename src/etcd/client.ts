@@ -101,7 +101,10 @@ export class EtcdClient {
     const send = async () =>
       this.#http.call(`${endpoint}/v3/${path}`, { json, timeoutMs, headers: await this.#authorization(endpoint) });
     let answer = await send();
-    if (this.#settings.login && /invalid auth token|revision of auth store is old/.test(answer.status === 200 ? "" : answer.text)) {
+    if (
+      this.#settings.login &&
+      /invalid auth token|revision of auth store is old/.test(answer.status === 200 ? "" : answer.text)
+    ) {
       this.#tokens.delete(endpoint);
       answer = await send();
     }
@@ -166,6 +169,7 @@ export class EtcdClient {
 
 function parseAnswer<Reply>({ status, text }: { status: number; text: string }): Reply & EtcdReply {
   if (status === 200) return JSON.parse(text);
-  if (status === 404 && !text.includes("etcdserver")) throw new Error("it has no v3 JSON gateway (enable-grpc-gateway)");
+  if (status === 404 && !text.includes("etcdserver"))
+    throw new Error("it has no v3 JSON gateway (enable-grpc-gateway)");
   throw new Error(/"message":"([^"]*)"/.exec(text)?.[1] ?? `HTTP ${status}`);
 }

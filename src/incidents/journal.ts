@@ -29,7 +29,11 @@ export class MemoryJournal implements Journal {
     return documents;
   }
 
-  async update<Doc>(collection: string, key: string, change: (current: Doc | undefined) => Doc | undefined): Promise<boolean> {
+  async update<Doc>(
+    collection: string,
+    key: string,
+    change: (current: Doc | undefined) => Doc | undefined,
+  ): Promise<boolean> {
     const current = this.all<Doc>(collection).get(key);
     const next = change(current);
     if (next !== current) this.set(collection, key, next);

@@ -18,7 +18,9 @@ export class LookRequests {
   }
 
   onRequest(listener: (cluster: string) => void): void {
-    this.#journal.onChange((collection, cluster) => collection === REQUESTS && this.pending(cluster) && listener(cluster));
+    this.#journal.onChange(
+      (collection, cluster) => collection === REQUESTS && this.pending(cluster) && listener(cluster),
+    );
   }
 
   /** Any number of alerts for one cluster make one request. Resolves with whether it is durable. */

@@ -19,7 +19,12 @@ export class Plans {
   readonly #settings: () => ApprovalSettings;
   readonly #termOf: (cluster: string) => string | undefined;
 
-  constructor(book: IncidentBook, clock: Clock, settings: () => ApprovalSettings, termOf: (cluster: string) => string | undefined) {
+  constructor(
+    book: IncidentBook,
+    clock: Clock,
+    settings: () => ApprovalSettings,
+    termOf: (cluster: string) => string | undefined,
+  ) {
     this.#book = book;
     this.#clock = clock;
     this.#settings = settings;

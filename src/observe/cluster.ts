@@ -72,7 +72,10 @@ export class ObservedCluster {
 
   /** Asks the nodes, and then the authority, so that the authority's answer is the later one. */
   async look(): Promise<Snapshot> {
-    const refreshes = [...this.#watches.values()].map((watch) => ({ failing: watch.error !== undefined, done: watch.refresh() }));
+    const refreshes = [...this.#watches.values()].map((watch) => ({
+      failing: watch.error !== undefined,
+      done: watch.refresh(),
+    }));
     const awaited = refreshes.filter(({ failing }) => !failing).map(({ done }) => done);
     await Promise.race([Promise.all(awaited), this.#ports.clock.sleep(LOOK_WAIT_MS)]);
     const samples = this.#samples();
@@ -104,7 +107,9 @@ export class ObservedCluster {
     const before = this.report;
     this.report = report;
     if (report.members !== before?.members) {
-      this.#setEntries(withMembers(this.#entries, report.members, (address) => Boolean(this.#watches.get(address)?.server)));
+      this.#setEntries(
+        withMembers(this.#entries, report.members, (address) => Boolean(this.#watches.get(address)?.server)),
+      );
     }
     const [was, is] = [before?.leadership, report.leadership];
     const changed = was?.term !== is.term || was.trust !== is.trust || was.lease?.overdue !== is.lease?.overdue;
@@ -133,7 +138,8 @@ export class ObservedCluster {
     const entry = this.#entries.find((candidate) => candidate.name === name);
     if (!entry) throw new UserError(`${this.name} has no node ${name}`, 404);
     if (entry.declared) throw new UserError(`${name} is listed in the config; remove it there`, 409);
-    if (this.report?.members.some((member) => isEntryOf(entry, member))) throw new UserError(`${name} is still listed by its manager`, 409);
+    if (this.report?.members.some((member) => isEntryOf(entry, member)))
+      throw new UserError(`${name} is still listed by its manager`, 409);
     this.#drop(entry);
   }
 
@@ -151,7 +157,8 @@ export class ObservedCluster {
 
   #drop(entry: RosterEntry): void {
     this.#setEntries(this.#entries.filter((other) => other !== entry));
-    if (!this.#entries.some(({ member }) => member === entry.member)) this.link?.authority.forget(this.link.cluster, entry.member);
+    if (!this.#entries.some(({ member }) => member === entry.member))
+      this.link?.authority.forget(this.link.cluster, entry.member);
   }
 
   #samples(): Map<string, ServerSample | undefined> {
@@ -167,7 +174,17 @@ export class ObservedCluster {
       const server = samples.get(address);
       const related = server?.lineage === source?.lineage ? source : undefined;
       const lag = server?.role === "standby" ? watch?.lag.measure(server, related) : undefined;
-      return { name, member, address, server, error: watch?.error, lastRole, standbyInTerm, standing: report?.standing(member), lag };
+      return {
+        name,
+        member,
+        address,
+        server,
+        error: watch?.error,
+        lastRole,
+        standbyInTerm,
+        standing: report?.standing(member),
+        lag,
+      };
     });
     return { cluster: this.name, engine: this.settings.engine, atMs: this.#ports.clock.nowMs(), leadership, nodes };
   }
@@ -184,7 +201,9 @@ export class ObservedCluster {
 
   #learn(): void {
     const now = isoNow(this.#ports.clock);
-    const entries = this.#entries.map((entry) => withNews(entry, this.#watches.get(entry.address)?.server, this.report, now));
+    const entries = this.#entries.map((entry) =>
+      withNews(entry, this.#watches.get(entry.address)?.server, this.report, now),
+    );
     if (entries.some((entry, index) => entry !== this.#entries[index])) this.#setEntries(entries);
   }
 
@@ -192,7 +211,9 @@ export class ObservedCluster {
     const server = this.#watches.get(address)?.server;
     this.#ports.onProbe(server !== undefined);
     const term = this.report?.leadership.term;
-    const newTerm = server?.role === "standby" && this.#entries.some((entry) => entry.address === address && entry.standbyInTerm !== term);
+    const newTerm =
+      server?.role === "standby" &&
+      this.#entries.some((entry) => entry.address === address && entry.standbyInTerm !== term);
     if (changed || newTerm) this.#learn();
     if (changed) this.#ports.onChange(this.name);
   }
@@ -208,10 +229,15 @@ export class ObservedCluster {
     }
     for (const { address } of entries) {
       if (this.#watches.has(address)) continue;
-      this.#watches.set(address, new NodeWatch(address, this.engine, clock, (changed) => this.#onResult(address, changed)));
+      this.#watches.set(
+        address,
+        new NodeWatch(address, this.engine, clock, (changed) => this.#onResult(address, changed)),
+      );
     }
     const authority = this.link && { name: this.link.authority.name, cluster: this.link.cluster };
     const roster: Roster = { engine: this.settings.engine, authority, nodes: entries };
-    void journal.update<Roster>(ROSTERS, this.name, (current) => (JSON.stringify(current) === JSON.stringify(roster) ? current : roster));
+    void journal.update<Roster>(ROSTERS, this.name, (current) =>
+      JSON.stringify(current) === JSON.stringify(roster) ? current : roster,
+    );
   }
 }

@@ -12,10 +12,11 @@ import type { Log } from "../support/log.ts";
 import { type AuthorityLink, ObservedCluster } from "./cluster.ts";
 import { ROSTERS, type Roster } from "./roster.ts";
 
-const AUTHORITIES = "authorities";
+export const AUTHORITIES = "authorities";
 /** Probes go out in batches of clusters spread over the interval, so that none holds up a fence for long. */
 const CLUSTERS_PER_BATCH = 32;
 const TIDY_INTERVAL_MS = 60_000;
+const FIRST_SAMPLES_WAIT_MS = 1000;
 
 /** What the config says of the fleet, with the means to reach it. */
 export interface FleetLayout {
@@ -92,11 +93,15 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
     for (const [name, roster] of this.#journal.all<Roster>(ROSTERS)) {
       const authority = this.#authorities.get(roster.authority?.name ?? "")?.authority;
       if (!authority || !roster.authority) continue;
-      wanted.set(name, { settings: layout.settingsFor(name, authority.engine), link: { authority, cluster: roster.authority.cluster } });
+      wanted.set(name, {
+        settings: layout.settingsFor(name, authority.engine),
+        link: { authority, cluster: roster.authority.cluster },
+      });
     }
     for (const cluster of this.clusters) {
       const next = wanted.get(cluster.name);
-      const same = next?.link?.authority === cluster.link?.authority && isDeepStrictEqual(next?.settings, cluster.settings);
+      const same =
+        next?.link?.authority === cluster.link?.authority && isDeepStrictEqual(next?.settings, cluster.settings);
       if (same) wanted.delete(cluster.name);
       else this.#remove(cluster);
     }
@@ -107,10 +112,12 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
   async discover(): Promise<void> {
     await Promise.all(
       this.authorities.map((authority) =>
-        authority.discover((report) => this.#accept(authority, report)).then(
-          () => this.discoveryErrors.delete(authority.name),
-          (error) => this.discoveryErrors.set(authority.name, messageOf(error)),
-        ),
+        authority
+          .discover((report) => this.#accept(authority, report))
+          .then(
+            () => this.discoveryErrors.delete(authority.name),
+            (error) => this.discoveryErrors.set(authority.name, messageOf(error)),
+          ),
       ),
     );
   }
@@ -134,6 +141,14 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
     for (const authority of this.authorities) authority.follow((report) => this.#accept(authority, report));
     for (const cluster of this.clusters) this.#recall(cluster);
     void this.#probeForever();
+  }
+
+  /** Resolves once each node has answered or failed, so that the first scrape is whole. A few that hang are not waited for. */
+  async firstSamples(): Promise<void> {
+    const deadlineMs = this.#clock.nowMs() + FIRST_SAMPLES_WAIT_MS;
+    const unheard = () =>
+      this.clusters.some((cluster) => cluster.snapshot().nodes.some(({ server, error }) => !server && !error));
+    while (unheard() && this.#clock.nowMs() < deadlineMs) await this.#clock.sleep(20);
   }
 
   forget(clusterName: string, node: string): void {
@@ -174,7 +189,8 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
       this.lastRoundMs = this.#clock.wallMs();
       for (let batch = 0; batch < batches && this.#running; batch++) {
         const nowMs = this.#clock.nowMs();
-        for (const cluster of clusters.slice(batch * CLUSTERS_PER_BATCH, (batch + 1) * CLUSTERS_PER_BATCH)) cluster.poll(nowMs);
+        for (const cluster of clusters.slice(batch * CLUSTERS_PER_BATCH, (batch + 1) * CLUSTERS_PER_BATCH))
+          cluster.poll(nowMs);
         const nextAtMs = startedAtMs + ((batch + 1) * this.#layout.probeIntervalMs) / batches;
         await this.#clock.sleep(Math.max(1, nextAtMs - this.#clock.nowMs()));
       }

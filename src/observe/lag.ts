@@ -24,7 +24,8 @@ export class LagTracker {
     // A new primary can be behind the old one, whose last positions then mean nothing.
     const target = primary.positionBytes;
     if (target < (this.#marks.at(-1)?.positionBytes ?? 0)) this.#marks = [];
-    if (target > (this.#marks.at(-1)?.positionBytes ?? 0)) this.#marks.push({ atMs: primary.sampledAtMs, positionBytes: target });
+    if (target > (this.#marks.at(-1)?.positionBytes ?? 0))
+      this.#marks.push({ atMs: primary.sampledAtMs, positionBytes: target });
     const ahead = this.#marks.filter(({ positionBytes }) => positionBytes > position);
     this.#everCaughtUp ||= ahead.length < this.#marks.length;
     this.#marks = ahead.length > MAX_MARKS ? ahead.filter((_, index) => index % 2 === 0) : ahead;

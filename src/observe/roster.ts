@@ -53,7 +53,10 @@ export function isEntryOf(entry: RosterEntry, member: Member): boolean {
 }
 
 /** Makes the declared entries match the config, keeping what was learnt of those that stay. */
-export function withDeclared(entries: readonly RosterEntry[], declared: Readonly<Record<string, string>>): RosterEntry[] {
+export function withDeclared(
+  entries: readonly RosterEntry[],
+  declared: Readonly<Record<string, string>>,
+): RosterEntry[] {
   const stated = Object.entries(declared).map(([name, address]) => ({
     ...entries.find((entry) => entry.name === name && entry.address === address),
     name,
@@ -65,7 +68,12 @@ export function withDeclared(entries: readonly RosterEntry[], declared: Readonly
 }
 
 /** What is remembered of a node, given the latest word from it and from the authority. The same object if no news. */
-export function withNews(entry: RosterEntry, server: ServerSample | undefined, report: ClusterReport | undefined, now: string): RosterEntry {
+export function withNews(
+  entry: RosterEntry,
+  server: ServerSample | undefined,
+  report: ClusterReport | undefined,
+  now: string,
+): RosterEntry {
   const trusted = report?.leadership.trust === "quorum" ? report.leadership : undefined;
   const listed = report?.members.find((member) => isEntryOf(entry, member));
   const leads = listed !== undefined && trusted?.holder === entry.member && !trusted.standbyCluster;
@@ -73,6 +81,7 @@ export function withNews(entry: RosterEntry, server: ServerSample | undefined, r
   const standbyNow = server?.role === "standby" && trusted !== undefined && server.sampledAtMs >= trusted.termSeenAtMs;
   const standbyInTerm = standbyNow ? trusted.term : entry.standbyInTerm;
   const missingSince = server || listed || entry.declared ? undefined : (entry.missingSince ?? (trusted && now));
-  const same = lastRole === entry.lastRole && standbyInTerm === entry.standbyInTerm && missingSince === entry.missingSince;
+  const same =
+    lastRole === entry.lastRole && standbyInTerm === entry.standbyInTerm && missingSince === entry.missingSince;
   return same ? entry : { ...entry, lastRole, standbyInTerm, missingSince };
 }

@@ -36,7 +36,12 @@ export class ByHand {
     return this.#order(cluster, node, async (scene, target, runner) => {
       const { guards, term: present } = this.#preview(scene, runner);
       if (term !== undefined && term !== present) throw new UserError("leadership has changed; look again", 409);
-      const outcome = await fence(this.#context, scene, { do: "fence", kind: "manual", by: "approval", guards, actor }, target);
+      const outcome = await fence(
+        this.#context,
+        scene,
+        { do: "fence", kind: "manual", by: "approval", guards, actor },
+        target,
+      );
       if (outcome.status === "refused") throw refusal(outcome.guard);
       await runner.stepEnded(scene, target);
       const incident = this.#context.plans.find(outcome.id);
@@ -58,7 +63,10 @@ export class ByHand {
       if (incident && scene.node.server?.role !== "standby") {
         const outline = { term: termOf(snapshot), steps: [], reason: `${actor} lifted the fence`, destructive: false };
         const plan = plans.draft({ ...outline, kind: "fence", status: "rejected" });
-        await book.update(incident.id, (draft) => void Object.assign(draft, { plan, outcome: undefined, closed_at: undefined }));
+        await book.update(
+          incident.id,
+          (draft) => void Object.assign(draft, { plan, outcome: undefined, closed_at: undefined }),
+        );
       }
       const error = await lift(this.#context, scene, target, "ordered by hand", actor);
       await runner.stepEnded(scene, target);
@@ -69,14 +77,19 @@ export class ByHand {
 
   #preview(scene: Scene, runner: ClusterRunner): FencePreview {
     const { cluster, snapshot, verdict, node } = scene;
-    if (cluster.settings.mode === "observe") throw new UserError(`${cluster.name} is in observe mode, where nothing is fenced`, 409);
+    if (cluster.settings.mode === "observe")
+      throw new UserError(`${cluster.name} is in observe mode, where nothing is fenced`, 409);
     const guards = checkGuards(snapshot, verdict, node, runner.situation(snapshot, true));
     const objection = guards.find(({ outcome }) => outcome === "refuse");
     if (objection) throw refusal(objection);
     return { term: termOf(snapshot), steps: fenceSteps(this.#context, scene), guards };
   }
 
-  async #order<T>(name: string, node: string, work: (scene: Scene, target: Target, runner: ClusterRunner) => Promise<T>): Promise<T> {
+  async #order<T>(
+    name: string,
+    node: string,
+    work: (scene: Scene, target: Target, runner: ClusterRunner) => Promise<T>,
+  ): Promise<T> {
     const runner = this.#runner.of(this.#context.fleet.find(name));
     const result = await runner.order(node, (scene, target) => work(scene, target, runner));
     if (result === undefined) throw new UserError(`${name} has no node ${node}`, 404);

@@ -33,12 +33,20 @@ export class ClusterRunner {
   #lastStepAtMs = Number.NEGATIVE_INFINITY;
   #stopped = false;
 
-  constructor(cluster: ObservedCluster, context: PlaybookContext, budget: FenceBudget, after: Promise<unknown> | undefined) {
+  constructor(
+    cluster: ObservedCluster,
+    context: PlaybookContext,
+    budget: FenceBudget,
+    after: Promise<unknown> | undefined,
+  ) {
     this.cluster = cluster;
     this.#context = context;
     this.#budget = budget;
     this.targets = new Targets(cluster, context.clock, (node, ended) =>
-      context.log.warn({ cluster: cluster.name, node, rule: "verified" }, `ended ${ended} sessions that got past the fence`),
+      context.log.warn(
+        { cluster: cluster.name, node, rule: "verified" },
+        `ended ${ended} sessions that got past the fence`,
+      ),
     );
     if (after) void this.#exclusive(() => after);
   }
@@ -48,7 +56,9 @@ export class ClusterRunner {
     this.#queued ??= this.#exclusive(() => {
       this.#queued = undefined;
       return this.#pass();
-    }).catch((error) => this.#context.log.error({ cluster: this.cluster.name, error: messageOf(error) }, "a pass failed"));
+    }).catch((error) =>
+      this.#context.log.error({ cluster: this.cluster.name, error: messageOf(error) }, "a pass failed"),
+    );
     return this.#queued;
   }
 
@@ -130,7 +140,11 @@ export class ClusterRunner {
     return this.#context.clock.nowMs() >= (this.#retries.get(`${action.do} ${action.node.name}`)?.atMs ?? 0);
   }
 
-  async #carryOut(action: Action, seen: Decision & { snapshot: Snapshot }, decideOn: (snapshot: Snapshot) => typeof seen): Promise<void> {
+  async #carryOut(
+    action: Action,
+    seen: Decision & { snapshot: Snapshot },
+    decideOn: (snapshot: Snapshot) => typeof seen,
+  ): Promise<void> {
     const context = this.#context;
     const { node, incident } = action;
     if (action.do === "refuse") return this.#countRefusal(node, seen.snapshot, action.guards);
@@ -209,12 +223,18 @@ export class ClusterRunner {
 
   async #followUp(id: string, snapshot: Snapshot): Promise<void> {
     const { book, reconciler } = this.#context;
-    const isOpen = (incident: Incident | undefined): incident is Incident => incident !== undefined && isVisible(incident) && !incident.outcome;
+    const isOpen = (incident: Incident | undefined): incident is Incident =>
+      incident !== undefined && isVisible(incident) && !incident.outcome;
     const known = book.get(id);
     if (!isOpen(known)) return;
     const verdict = diagnose(snapshot, [known.node]);
     const { survivor } = verdict;
-    if (survivor !== undefined && survivor !== known.survivor && survivor !== known.node && snapshot.leadership?.trust !== "no-quorum") {
+    if (
+      survivor !== undefined &&
+      survivor !== known.survivor &&
+      survivor !== known.node &&
+      snapshot.leadership?.trust !== "no-quorum"
+    ) {
       await book.update(id, (draft) => {
         recordSides(draft, { snapshot, verdict });
         return { kind: "survivor", message: `${survivor} leads.` };

@@ -16,7 +16,12 @@ export type FenceOrder = Extract<Step, { do: "fence" }> & { actor?: string };
 export type FenceOutcome = { status: "verified" | "failed"; id: string } | { status: "refused"; guard: GuardResult };
 
 /** Journals the intent, then tries the layers in order until the effect of a complete one is observed. */
-export async function fence(context: PlaybookContext, scene: Scene, order: FenceOrder, target: Target): Promise<FenceOutcome> {
+export async function fence(
+  context: PlaybookContext,
+  scene: Scene,
+  order: FenceOrder,
+  target: Target,
+): Promise<FenceOutcome> {
   const { book } = context;
   const { cluster, snapshot, node } = scene;
   const { grip } = target;
@@ -36,7 +41,10 @@ export async function fence(context: PlaybookContext, scene: Scene, order: Fence
       draft.plan = before.plan;
       return { kind: "refused", message: "Nothing was changed, because the intent could not be journalled." };
     });
-    return { status: "refused", guard: { rule: "reversible", outcome: "ask", reason: "the journal cannot be written" } };
+    return {
+      status: "refused",
+      guard: { rule: "reversible", outcome: "ask", reason: "the journal cannot be written" },
+    };
   }
 
   const failures = node.server ? [] : [`${SQL_LAYER}: the node does not answer`];
@@ -53,7 +61,8 @@ export async function fence(context: PlaybookContext, scene: Scene, order: Fence
         return { status: "verified", id };
       }
       failures.push(`${name}: clients can bypass it`);
-      if (before.fence?.status !== "failed") await book.update(id, () => ({ kind: "layer-applied", message: `${name}: ${observed}` }));
+      if (before.fence?.status !== "failed")
+        await book.update(id, () => ({ kind: "layer-applied", message: `${name}: ${observed}` }));
     } catch (error) {
       failures.push(`${name}: ${messageOf(error)}`);
     }
@@ -88,7 +97,14 @@ function addLayer(record: FenceRecord | undefined, name: string | undefined): vo
   if (record && name !== undefined && !record.layers.includes(name)) record.layers.push(name);
 }
 
-function recordIntent(context: PlaybookContext, draft: Incident, scene: Scene, order: FenceOrder, grip: Grip | undefined, firstLayer: string | undefined): Note[] {
+function recordIntent(
+  context: PlaybookContext,
+  draft: Incident,
+  scene: Scene,
+  order: FenceOrder,
+  grip: Grip | undefined,
+  firstLayer: string | undefined,
+): Note[] {
   const { cluster, snapshot, node } = scene;
   const { actor } = order;
   const at = isoNow(context.clock);
@@ -97,7 +113,10 @@ function recordIntent(context: PlaybookContext, draft: Incident, scene: Scene, o
   const found = actor
     ? { row: "by-hand", certain: false, summary: `${actor} ordered a fence on ${node.name}.` }
     : { row: "fence-found", certain: false, summary: `${node.name} carries a fence that this journal does not know.` };
-  const notes = named || draft.events.length === 0 ? recordVerdict(draft, scene, named ? verdictRecord(scene.verdict) : found, at) : [];
+  const notes =
+    named || draft.events.length === 0
+      ? recordVerdict(draft, scene, named ? verdictRecord(scene.verdict) : found, at)
+      : [];
   if (order.guards.length > 0) draft.guards = order.guards;
 
   const previous = grip?.inspection.previous ?? earlier?.previous;
@@ -118,23 +137,50 @@ function recordIntent(context: PlaybookContext, draft: Incident, scene: Scene, o
   const continues = earlier !== undefined && earlier.status !== "verified" && !actor;
   if (actor || (order.by === "guards" && !continues)) {
     const reason = actor ? "it was ordered by hand" : "every guard passed";
-    const plan = context.plans.draft({ kind: "fence", term: termOf(snapshot), steps: fenceSteps(context, scene), reason, destructive: false, status: "approved" });
+    const plan = context.plans.draft({
+      kind: "fence",
+      term: termOf(snapshot),
+      steps: fenceSteps(context, scene),
+      reason,
+      destructive: false,
+      status: "approved",
+    });
     draft.plan = { ...plan, approvals: actor ? [{ actor, at }] : [], approvals_required: actor ? 1 : 0 };
   }
   if (continues) return notes;
-  if (earlier && !actor) notes.push({ kind: "fence-breached", message: `The fence on ${node.name} no longer holds, and is set again.` });
-  if (order.by === "guards") notes.push({ kind: AUTOMATIC_FENCE, message: `Fencing ${node.name}: every guard passed.` });
-  else if (order.by === "approval") notes.push({ actor, kind: "fence-started", message: `Fencing ${node.name}, as ${actor ? "ordered" : "approved"}.` });
+  if (earlier && !actor)
+    notes.push({ kind: "fence-breached", message: `The fence on ${node.name} no longer holds, and is set again.` });
+  if (order.by === "guards")
+    notes.push({ kind: AUTOMATIC_FENCE, message: `Fencing ${node.name}: every guard passed.` });
+  else if (order.by === "approval")
+    notes.push({
+      actor,
+      kind: "fence-started",
+      message: `Fencing ${node.name}, as ${actor ? "ordered" : "approved"}.`,
+    });
   return notes;
 }
 
-async function recordVerified(context: PlaybookContext, { cluster, node }: Scene, id: string, layer: string, observed: string, failures: string[]): Promise<void> {
+async function recordVerified(
+  context: PlaybookContext,
+  { cluster, node }: Scene,
+  id: string,
+  layer: string,
+  observed: string,
+  failures: string[],
+): Promise<void> {
   const verifiedAtMs = context.clock.nowMs();
   const sample = await cluster.sample(node.address);
   const baseline = sample && sample.sampledAtMs >= verifiedAtMs ? sample : undefined;
   await context.book.update(id, ({ fence: record, plan }) => {
     if (!record) return undefined;
-    Object.assign(record, { status: "verified", verified_by: layer, transactions: baseline?.transactions, boot_id: baseline?.bootId, error: undefined });
+    Object.assign(record, {
+      status: "verified",
+      verified_by: layer,
+      transactions: baseline?.transactions,
+      boot_id: baseline?.bootId,
+      error: undefined,
+    });
     if (plan?.kind === "fence" && (plan.status === "approved" || plan.status === "failed")) plan.status = "done";
     const passedOver = failures.length > 0 ? ` Tried before: ${failures.join("; ")}.` : "";
     return { kind: "fence-verified", message: `${node.name} is fenced by ${layer}: ${observed}.${passedOver}` };

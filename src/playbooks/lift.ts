@@ -10,11 +10,18 @@ import { addressesOf, type Target } from "./target.ts";
  * Undoes every layer, last first. It needs neither the journal nor the authority, and goes on past a layer that
  * fails. Resolves with what failed, if anything did.
  */
-export async function lift(context: PlaybookContext, scene: Scene, target: Target, reason: string, actor?: string): Promise<string | undefined> {
+export async function lift(
+  context: PlaybookContext,
+  scene: Scene,
+  target: Target,
+  reason: string,
+  actor?: string,
+): Promise<string | undefined> {
   const { cluster, snapshot, node, incident } = scene;
   const started = incident && fenceMayBeUp(incident) ? (incident.fence?.layers ?? []) : [];
   const failures = new Map<string, string>();
-  const attempt = (name: string, work: () => Promise<void>) => work().catch((error) => void failures.set(name, messageOf(error)));
+  const attempt = (name: string, work: () => Promise<void>) =>
+    work().catch((error) => void failures.set(name, messageOf(error)));
 
   for (const name of started.filter((layer) => layer !== SQL_LAYER).toReversed()) {
     const layer = context.layersFor(cluster).find((known) => known !== SQL_LAYER && known.name === name);
@@ -54,18 +61,32 @@ async function recordLift(
   const { node } = scene;
   const blank = incidentFor(context, scene);
   const at = isoNow(context.clock);
-  const found = { row: "fence-found", certain: false, summary: `${node.name} carries a fence that this journal does not know.` };
+  const found = {
+    row: "fence-found",
+    certain: false,
+    summary: `${node.name} carries a fence that this journal does not know.`,
+  };
   await context.book.update(
     blank.id,
     (draft) => {
       const notes = isVisible(draft) ? [] : recordVerdict(draft, scene, found, at);
       const kind = node.server?.fence?.kind ?? "manual";
-      const record = draft.fence ?? { status: "verified", kind, term: "", automatic: false, started_at: at, layers: [] };
+      const record = draft.fence ?? {
+        status: "verified",
+        kind,
+        term: "",
+        automatic: false,
+        started_at: at,
+        layers: [],
+      };
       const stillUp = record.status === "armed" || record.status === "lifted" ? "failed" : record.status;
       draft.fence = { ...record, status: error ? stillUp : "lifted", layers: left, error };
-      if (error === undefined && draft.plan?.kind === "fence" && draft.plan.status === "approved") draft.plan.status = "void";
-      if (error === undefined) notes.push({ actor, kind: "fence-lifted", message: `Lifted the fence on ${node.name}: ${reason}.` });
-      else if (error !== record.error) notes.push({ actor, kind: "lift-failed", message: `The fence on ${node.name} is still up. ${error}` });
+      if (error === undefined && draft.plan?.kind === "fence" && draft.plan.status === "approved")
+        draft.plan.status = "void";
+      if (error === undefined)
+        notes.push({ actor, kind: "fence-lifted", message: `Lifted the fence on ${node.name}: ${reason}.` });
+      else if (error !== record.error)
+        notes.push({ actor, kind: "lift-failed", message: `The fence on ${node.name} is still up. ${error}` });
       return notes;
     },
     blank,

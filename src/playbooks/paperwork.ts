@@ -6,10 +6,21 @@ import type { Grip } from "./target.ts";
 
 /** The steps that only write to the journal. */
 
-export async function propose(context: PlaybookContext, scene: Scene, { status, reason, guards }: Extract<Step, { do: "propose" }>): Promise<void> {
+export async function propose(
+  context: PlaybookContext,
+  scene: Scene,
+  { status, reason, guards }: Extract<Step, { do: "propose" }>,
+): Promise<void> {
   const blank = incidentFor(context, scene);
   const steps = fenceSteps(context, scene);
-  const plan = context.plans.draft({ kind: "fence", term: termOf(scene.snapshot), steps, reason, destructive: false, status });
+  const plan = context.plans.draft({
+    kind: "fence",
+    term: termOf(scene.snapshot),
+    steps,
+    reason,
+    destructive: false,
+    status,
+  });
   const { name } = scene.node;
   await context.book.update(
     blank.id,
@@ -27,7 +38,12 @@ export async function propose(context: PlaybookContext, scene: Scene, { status, 
   );
 }
 
-export async function voidPlan({ book }: PlaybookContext, id: string, planId: string | undefined, reason: string): Promise<void> {
+export async function voidPlan(
+  { book }: PlaybookContext,
+  id: string,
+  planId: string | undefined,
+  reason: string,
+): Promise<void> {
   await book.update(id, ({ plan }) => {
     if (!plan || plan.id !== planId || plan.status === "rejected") return undefined;
     plan.status = "void";
@@ -44,7 +60,11 @@ export async function resolve({ book, clock }: PlaybookContext, id: string, reas
 }
 
 /** Journals the intent of a fence ahead of a lease expiry. Resolves with whether that is durable. */
-export async function arm(context: PlaybookContext, scene: Scene, { inspection: { previous } }: Grip): Promise<boolean> {
+export async function arm(
+  context: PlaybookContext,
+  scene: Scene,
+  { inspection: { previous } }: Grip,
+): Promise<boolean> {
   const blank = incidentFor(context, scene);
   const term = termOf(scene.snapshot);
   const started_at = isoNow(context.clock);

@@ -29,6 +29,10 @@ export class Targets {
     this.#onLeak = onLeak;
   }
 
+  known({ address }: NodeView): Target | undefined {
+    return this.#targets.get(address);
+  }
+
   of({ address }: NodeView): Target {
     const target = this.#targets.get(address) ?? new Target(this.#cluster.engine, this.#clock);
     this.#targets.set(address, target);

@@ -12,8 +12,13 @@ export interface Call {
 export class HttpClient {
   readonly dispatcher: Dispatcher;
 
-  constructor(tls?: Tls) {
-    this.dispatcher = new Agent({ connect: tls ? tlsOptions(tls) : {}, maxResponseSize: 256 << 20 });
+  /** `ownCertificate` is trusted under any name: the CLI reaches its own server by a local address. */
+  constructor(tls?: Tls, ownCertificate?: string) {
+    const pinned = { ca: ownCertificate, allowPartialTrustChain: true, checkServerIdentity: () => undefined };
+    this.dispatcher = new Agent({
+      connect: ownCertificate ? pinned : tls && tlsOptions(tls),
+      maxResponseSize: 256 << 20,
+    });
   }
 
   async call(url: string, { method, headers, json, timeoutMs }: Call): Promise<{ status: number; text: string }> {

@@ -63,7 +63,10 @@ export class PatroniAuthority implements Authority {
 
   async askAgents(cluster: string): Promise<void> {
     const scope = this.#scope(cluster);
-    await Promise.all([this.#readLease(scope), ...[...scope.apiUrls.keys()].map((member) => this.#askAgent(scope, member))]);
+    await Promise.all([
+      this.#readLease(scope),
+      ...[...scope.apiUrls.keys()].map((member) => this.#askAgent(scope, member)),
+    ]);
   }
 
   async formerMembers(cluster: string): Promise<Member[]> {
@@ -76,7 +79,8 @@ export class PatroniAuthority implements Authority {
     for (const back of leader && !failedOver && !young ? [] : REVISIONS_BACK.filter((step) => step < from)) {
       const past = await this.#store.readAt?.(`${cluster}/`, from - back).catch(() => undefined);
       if (!past) break;
-      for (const member of parseScope(cluster, past.keys).members) if (!found.has(member.name)) found.set(member.name, member);
+      for (const member of parseScope(cluster, past.keys).members)
+        if (!found.has(member.name)) found.set(member.name, member);
     }
     return [...found.values()].filter(({ name }) => !scope.keys.members.some((listed) => listed.name === name));
   }
@@ -102,7 +106,8 @@ export class PatroniAuthority implements Authority {
   }
 
   async askVoters(): Promise<void> {
-    const unknown = () => this.#voters.map((voter) => ({ ...voter, healthy: voter.healthy === undefined ? undefined : false }));
+    const unknown = () =>
+      this.#voters.map((voter) => ({ ...voter, healthy: voter.healthy === undefined ? undefined : false }));
     this.#voters = await this.#store.voters().catch(unknown);
   }
 
@@ -150,7 +155,10 @@ export class PatroniAuthority implements Authority {
       if (continuity === "broken") for (const scope of this.#scopes.values()) scope.upset(nowMs);
       for (const scope of affected()) scope.answered(keys.get(scope.name) ?? [], answer.revision, askedAtMs, nowMs);
       if (!only || continuity === "broken") {
-        this.#continuity.save([...this.#scopes.values()].filter(({ isUpset }) => isUpset).map(({ name }) => name), nowMs);
+        this.#continuity.save(
+          [...this.#scopes.values()].filter(({ isUpset }) => isUpset).map(({ name }) => name),
+          nowMs,
+        );
       }
     } catch (error) {
       failure = `no answer under quorum (${messageOf(error)})`;

@@ -9,7 +9,10 @@ export const patroniSchema = (fields: FileFields) =>
       etcd: httpUrls.optional(),
       consul: consulSchema(fields).optional(),
       /** As Patroni reads it: runs of slashes collapse. Here it also starts and ends with one. */
-      namespace: z.string().default("service").transform((text) => `/${text}/`.replace(/\/+/g, "/")),
+      namespace: z
+        .string()
+        .default("service")
+        .transform((text) => `/${text}/`.replace(/\/+/g, "/")),
       /** For etcd. */
       login: fields.login.optional(),
       tls: fields.tls.optional(),

@@ -92,7 +92,12 @@ export class EtcdStore implements PatroniStore {
     for (const [index, id] of answers.entries()) if (id) this.#memberAt.set(endpoints[index] as string, id);
     return members.map(({ ID, name, clientURLs = [], isLearner = false }) => {
       const asked = endpoints.some((endpoint) => this.#memberAt.get(endpoint) === ID || clientURLs.includes(endpoint));
-      return { name: name || ID, urls: clientURLs, learner: isLearner, healthy: asked ? answers.includes(ID) : undefined };
+      return {
+        name: name || ID,
+        urls: clientURLs,
+        learner: isLearner,
+        healthy: asked ? answers.includes(ID) : undefined,
+      };
     });
   }
 

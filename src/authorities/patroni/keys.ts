@@ -20,8 +20,15 @@ export interface ScopeKeys {
 }
 
 /** Patroni's own notion of a true value. */
-const flag = z.unknown().optional().transform((value) => /^(on|true|yes|1|quorum)$/i.test(String(value)));
-const number = (fallback: number) => z.union([z.number(), z.string().min(1)]).pipe(z.coerce.number()).catch(fallback);
+const flag = z
+  .unknown()
+  .optional()
+  .transform((value) => /^(on|true|yes|1|quorum)$/i.test(String(value)));
+const number = (fallback: number) =>
+  z
+    .union([z.number(), z.string().min(1)])
+    .pipe(z.coerce.number())
+    .catch(fallback);
 const object = z.record(z.string(), z.unknown());
 
 const dynamicConfig = z.object({
@@ -31,7 +38,9 @@ const dynamicConfig = z.object({
   pause: flag,
   failsafe_mode: flag,
   synchronous_mode: flag,
-  standby_cluster: object.catch({}).transform(({ host, port, restore_command }) => Boolean(host || port || restore_command)),
+  standby_cluster: object
+    .catch({})
+    .transform(({ host, port, restore_command }) => Boolean(host || port || restore_command)),
 });
 export type DynamicConfig = z.output<typeof dynamicConfig>;
 
@@ -79,7 +88,8 @@ export function parseScope(scope: string, keys: readonly StoreKey[]): ScopeKeys 
     settings,
     systemId: find("initialize")?.value || undefined,
     optime: read("status", status)?.optime,
-    syncMembers: synced && [synced.leader, ...(synced.sync_standby ?? "").split(",")].map((name) => name.trim().toLowerCase()),
+    syncMembers:
+      synced && [synced.leader, ...(synced.sync_standby ?? "").split(",")].map((name) => name.trim().toLowerCase()),
     failsafe: read("failsafe", failsafe),
     failedOver: (find("history")?.value.length ?? 0) > "[]".length,
   };

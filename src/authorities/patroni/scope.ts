@@ -53,7 +53,8 @@ export class Scope {
     // A lease restored from a snapshot runs out within its ttl. One that lasts longer is being renewed.
     const { ttl, loop_wait } = this.keys.config;
     const heldForMs = nowMs - Math.max(this.#termSeenAtMs, this.#upsetAtMs ?? 0);
-    if (leader && heldForMs > (Math.max(ttl, this.lease?.ttlSeconds ?? 0) + loop_wait) * 1000) this.#upsetAtMs = undefined;
+    if (leader && heldForMs > (Math.max(ttl, this.lease?.ttlSeconds ?? 0) + loop_wait) * 1000)
+      this.#upsetAtMs = undefined;
   }
 
   failed(reason: string, askedAtMs: number): void {
@@ -87,7 +88,12 @@ export class Scope {
     const renewalSeconds = this.keys.config.loop_wait;
     // The store rounds down to whole seconds, so a timely renewal can show one less than ttl - loop_wait.
     const threshold = Math.min(PREPARE_SECONDS, Math.max(0, ttlSeconds - renewalSeconds - 2));
-    return { ttlSeconds, remainingSeconds, renewalSeconds, overdue: remainingSeconds !== undefined && remainingSeconds <= threshold };
+    return {
+      ttlSeconds,
+      remainingSeconds,
+      renewalSeconds,
+      overdue: remainingSeconds !== undefined && remainingSeconds <= threshold,
+    };
   }
 
   /** Leadership may change at any moment. */
@@ -136,7 +142,9 @@ function sameKeys(a: readonly StoreKey[], b: readonly StoreKey[]): boolean {
     a.length === b.length &&
     a.every(({ key, value, createRevision, lease }, index) => {
       const other = b[index];
-      return key === other?.key && value === other.value && createRevision === other.createRevision && lease === other.lease;
+      return (
+        key === other?.key && value === other.value && createRevision === other.createRevision && lease === other.lease
+      );
     })
   );
 }

@@ -25,7 +25,10 @@ export function standingOf(name: string, keys: ScopeKeys, agents: AgentAnswers):
   };
 }
 
-function barOf({ name, tags = {}, agentVersion = "" }: Member, { config, syncMembers, failsafe }: ScopeKeys): string | undefined {
+function barOf(
+  { name, tags = {}, agentVersion = "" }: Member,
+  { config, syncMembers, failsafe }: ScopeKeys,
+): string | undefined {
   if (tags.nofailover) return "it is tagged nofailover";
   const knowsPriority = agentVersion.localeCompare("3.2", "en", { numeric: true }) >= 0;
   if (knowsPriority && tags.nofailover === undefined && Number(tags.failover_priority ?? 1) <= 0) {

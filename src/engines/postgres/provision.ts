@@ -33,7 +33,12 @@ function grantsFor(role: (typeof ROLES)[number], user: string): string[] {
         `GRANT EXECUTE ON FUNCTION pg_catalog.pg_reload_conf() TO ${user}`,
       ];
     case "evidence":
-      return [`ALTER ROLE ${user} REPLICATION BYPASSRLS`, `GRANT pg_read_all_data, pg_monitor TO ${user}`, exempt];
+      return [
+        `ALTER ROLE ${user} REPLICATION BYPASSRLS`,
+        `GRANT pg_read_all_data, pg_monitor TO ${user}`,
+        `GRANT EXECUTE ON FUNCTION pg_catalog.pg_show_all_file_settings() TO ${user}`,
+        exempt,
+      ];
     case "replay":
       return [
         `ALTER ROLE ${user} BYPASSRLS`,

@@ -1,0 +1,54 @@
+import { type Command, Option } from "commander";
+import { messageOf, UserError } from "../../support/errors.ts";
+import { type CommonOptions, command, configOf } from "../command.ts";
+import { print } from "../output.ts";
+
+interface ServeOptions extends CommonOptions {
+  "web.listenAddress"?: string;
+  "config.check"?: boolean;
+  "log.level": string;
+}
+
+export function register(program: Command): void {
+  command(program, "serve", "run the exporter, the webhook, the playbooks and the console")
+    .option("--web.listen-address <host:port>", "listen here instead of at the config's address")
+    .option("--config.check", "check the config and exit")
+    .addOption(
+      new Option("--log.level <level>", "the least level to log")
+        .choices(["debug", "info", "warn", "error"])
+        .default("info"),
+    )
+    .action(serve);
+}
+
+async function serve(options: ServeOptions): Promise<void> {
+  if (options["config.check"]) {
+    await configOf(options);
+    return print(`${options["config.file"]} is valid.`);
+  }
+  const [{ pino }, { startApp }, { address }] = await Promise.all([
+    import("pino"),
+    import("../../app.ts"),
+    import("../../config/fields.ts"),
+  ]);
+  const listen = options["web.listenAddress"];
+  if (!address.optional().safeParse(listen).success) throw new UserError("--web.listen-address: expected host:port");
+  const log = pino({
+    level: options["log.level"],
+    base: undefined,
+    timestamp: pino.stdTimeFunctions.isoTime,
+    formatters: { level: (level) => ({ level }) },
+  });
+  // One shard's odd input must not end the watch over all the others.
+  process.on("unhandledRejection", (error) =>
+    log.error({ error: error instanceof Error ? error.stack : messageOf(error) }, "a background task failed"),
+  );
+
+  const starting = startApp(options["config.file"], listen, log);
+  // A failed reload has logged its cause.
+  process.on("SIGHUP", () => starting.then((app) => app.reload()).catch(() => {}));
+  const signalled = new Promise((resolve) => process.once("SIGTERM", resolve).once("SIGINT", resolve));
+  const app = await starting;
+  log.info({ signal: await signalled }, "stopping once the steps under way are done");
+  await app.stop();
+}

@@ -1,0 +1,4 @@
+import { z } from "zod";
+import type { FileFields } from "../config/fields.ts";
+
+export const routersSchema = (_fields: FileFields) => z.never().optional();
