@@ -74,7 +74,8 @@ async function jobsFor(
   const alone = {
     addresses: [address],
     logins:
-      declaredClusters(config).find(({ nodes }) => Object.values(nodes).includes(address))?.logins ?? config[engine],
+      declaredClusters(config).find(({ nodes }) => Object.values(nodes).includes(address))?.logins ??
+      settingsFor(config, "", engine).logins,
   };
   if (!wide && !ownLogins && verb === "provision") return [alone];
   return withSurveyedFleet(config, (fleet) => {

@@ -25,7 +25,9 @@ export function clusterEntry(config: Config, name: string): ClusterEntry | undef
 
 export function settingsFor(config: Config, name: string, engine: EngineName): ClusterSettings {
   const entry = clusterEntry(config, name);
-  const logins = { ...config[engine], ...entry?.[engine] };
+  const stated = { ...config[engine], ...entry?.[engine] };
+  // A config with only a fencer must not lose the evidence.
+  const logins = { ...stated, evidence: stated.evidence ?? stated.fencer, replay: stated.replay ?? stated.fencer };
   const mode = logins.fencer ? (entry?.mode ?? config.mode ?? "observe") : "observe";
   return { name, engine, mode, logins, nodes: entry?.nodes ?? {} };
 }

@@ -21,15 +21,18 @@ export interface Endpoint extends HostPort {
   user: string;
   password?: string;
   database?: string;
+  /** The fencer's login, which on PostgreSQL gets past a fence only by asking to. */
+  fencer?: boolean;
   tls?: ReturnType<typeof tlsOptions>;
 }
 
-export function endpointFor(address: string, login: Login, { database, tls }: Logins): Endpoint {
+export function endpointFor(address: string, login: Login, { database, tls, fencer }: Logins): Endpoint {
   return {
     ...splitAddress(address),
     user: login.user,
     password: login.password_file?.reveal(),
     database,
+    fencer: login.user === fencer?.user,
     tls: tls && tlsOptions(tls),
   };
 }

@@ -1,5 +1,6 @@
 import pg from "pg";
 import type { Endpoint } from "../../config/logins.ts";
+import { EXEMPTION } from "./fence-settings.ts";
 
 const CONNECT_TIMEOUT_MS = 3000;
 
@@ -8,6 +9,8 @@ export async function connectPostgres(
   endpoint: Endpoint,
   settings: pg.ClientConfig & { query_timeout: number; replication?: string },
 ): Promise<pg.Client> {
+  // Physical replication is not gated, and cannot check the right to set a parameter.
+  const asksExemption = endpoint.fencer && (settings.replication ?? "database") === "database";
   const client = new pg.Client({
     host: endpoint.host,
     port: endpoint.port,
@@ -23,6 +26,7 @@ export async function connectPostgres(
     keepAlive: true,
     keepAliveInitialDelayMillis: 10_000,
     ...settings,
+    options: [asksExemption && `-c session_preload_libraries=${EXEMPTION}`, settings.options].filter(Boolean).join(" "),
   });
   // A dropped connection fails the call that is under way, or the next one.
   client.on("error", () => {});

@@ -8,7 +8,6 @@ import { connectPostgres, dropPostgres } from "./connect.ts";
 import {
   alterSystem,
   decodeMarker,
-  EXEMPTION,
   encodeMarker,
   FENCE_SETTINGS,
   type FenceState,
@@ -40,10 +39,9 @@ export class PostgresFenceSession implements FenceSession {
   #hbaError?: string;
 
   static async open(endpoint: Endpoint): Promise<PostgresFenceSession> {
-    // The exemption is asked for at login, so the same login without it shows whether the gate is shut.
     const client = await connectPostgres(endpoint, {
       query_timeout: STATEMENT_TIMEOUT_MS,
-      options: `-c session_preload_libraries=${EXEMPTION} -c idle_session_timeout=0 -c search_path=pg_catalog`,
+      options: "-c idle_session_timeout=0 -c search_path=pg_catalog",
     });
     const session = new PostgresFenceSession(client, endpoint);
     try {
@@ -186,7 +184,10 @@ export class PostgresFenceSession implements FenceSession {
 
   async #expectRefusal(): Promise<void> {
     try {
-      dropPostgres(await connectPostgres(this.#endpoint, { query_timeout: STATEMENT_TIMEOUT_MS }));
+      // The fencer's own login, without asking for its exemption.
+      dropPostgres(
+        await connectPostgres({ ...this.#endpoint, fencer: false }, { query_timeout: STATEMENT_TIMEOUT_MS }),
+      );
     } catch (error) {
       if (error instanceof pg.DatabaseError && [UNDEFINED_FILE, TOO_MANY_CONNECTIONS].includes(error.code ?? ""))
         return;

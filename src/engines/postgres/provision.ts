@@ -1,6 +1,5 @@
 import { createHash, createHmac, pbkdf2Sync, randomBytes } from "node:crypto";
 import pg from "pg";
-import type { Login } from "../../config/fields.ts";
 import type { Endpoint, Logins } from "../../config/logins.ts";
 import { UserError } from "../../support/errors.ts";
 import type { Provisioner } from "../engine.ts";
@@ -8,21 +7,20 @@ import { connectPostgres, dropPostgres } from "./connect.ts";
 import { decodeMarker, EXEMPTION, FENCE_SETTINGS, MARKER_SETTING } from "./fence-settings.ts";
 import { serverFunctions } from "./functions.ts";
 
-const ROLES = ["monitor", "fencer", "evidence", "replay"] as const;
+const PURPOSES = ["monitor", "fencer", "evidence", "replay"] as const;
+type Purpose = (typeof PURPOSES)[number];
 const { escapeIdentifier: identifier, escapeLiteral: literal } = pg;
 
 /** Marks the logins that `provision` made, so that `deprovision` drops no others. */
 const OWN_LOGIN = "made by splitguard provision";
 
-function configured(logins: Logins): [(typeof ROLES)[number], Login][] {
-  return ROLES.flatMap((role) => (logins[role] ? [[role, logins[role]] as const] : [])).map(([role, login]) => [
-    role,
-    login,
-  ]);
+function usersOf(logins: Logins, purposes: readonly Purpose[] = PURPOSES): string[] {
+  return [...new Set(purposes.flatMap((purpose) => logins[purpose]?.user ?? []))];
 }
 
-function grantsFor(role: (typeof ROLES)[number], user: string): string[] {
-  const exempt = `ALTER ROLE ${user} SET session_preload_libraries = ${literal(EXEMPTION)}`;
+function grantsFor(role: Purpose, user: string, isFencer: boolean): string[] {
+  // The fencer asks for its exemption at login, so that the same login can also test the gate.
+  const exempt = `ALTER ROLE ${user} ${isFencer ? "RESET session_preload_libraries" : `SET session_preload_libraries = ${literal(EXEMPTION)}`}`;
   switch (role) {
     case "monitor":
       return [`GRANT pg_monitor TO ${user}`, exempt];
@@ -31,6 +29,7 @@ function grantsFor(role: (typeof ROLES)[number], user: string): string[] {
         `GRANT ALTER SYSTEM ON PARAMETER ${[MARKER_SETTING, ...Object.keys(FENCE_SETTINGS)].join(", ")} TO ${user}`,
         `GRANT SET ON PARAMETER session_preload_libraries TO ${user}`,
         `GRANT EXECUTE ON FUNCTION pg_catalog.pg_reload_conf() TO ${user}`,
+        exempt,
       ];
     case "evidence":
       return [
@@ -58,16 +57,18 @@ function scramVerifier(password: string): string {
 }
 
 function statements(logins: Logins): string[] {
-  const roles = configured(logins).flatMap(([role, { user, password_file }]) => {
+  const roles = usersOf(logins).flatMap((user) => {
+    const purposes = PURPOSES.filter((purpose) => logins[purpose]?.user === user);
+    const password = purposes.map((purpose) => logins[purpose]?.password_file).find(Boolean);
     const create = `CREATE ROLE ${identifier(user)}; COMMENT ON ROLE ${identifier(user)} IS ${literal(OWN_LOGIN)}`;
     return [
       `DO ${literal(`BEGIN IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = ${literal(user)}) THEN ${create}; END IF; END`)}`,
-      `ALTER ROLE ${identifier(user)} LOGIN${password_file ? ` PASSWORD ${literal(scramVerifier(password_file.reveal()))}` : ""}`,
-      ...grantsFor(role, identifier(user)),
+      `ALTER ROLE ${identifier(user)} LOGIN${password ? ` PASSWORD ${literal(scramVerifier(password.reveal()))}` : ""}`,
+      ...new Set(purposes.flatMap((purpose) => grantsFor(purpose, identifier(user), purposes.includes("fencer")))),
     ];
   });
   if (!logins.fencer) return roles;
-  const users = (names: readonly (typeof ROLES)[number][]) => names.flatMap((name) => logins[name]?.user ?? []);
+  const users = (purposes: readonly Purpose[]) => usersOf(logins, purposes);
   const functions = serverFunctions(users(["monitor", "fencer", "evidence"])).flatMap(
     ({ signature, callers, definition }) => [
       definition,
@@ -111,7 +112,7 @@ export const postgresProvisioner: Provisioner = {
 
   provision: (admin, logins) =>
     asAdministrator(admin, logins, async (client) => {
-      const users = configured(logins).map(([, { user }]) => user);
+      const users = usersOf(logins);
       const { rows } = await client.query("SELECT rolname FROM pg_roles WHERE rolsuper AND rolname = ANY ($1)", [
         users,
       ]);
@@ -127,11 +128,22 @@ export const postgresProvisioner: Provisioner = {
     asAdministrator(admin, logins, async (client) => {
       for (const { signature } of serverFunctions([])) await client.query(`DROP FUNCTION IF EXISTS ${signature}`);
       await client.query("DROP SCHEMA IF EXISTS splitguard");
-      const { rows } = await client.query(
+      const own = await client.query(
         "SELECT rolname FROM pg_roles WHERE rolname = ANY ($1) AND shobj_description(oid, 'pg_authid') = $2",
-        [configured(logins).map(([, { user }]) => user), OWN_LOGIN],
+        [usersOf(logins), OWN_LOGIN],
       );
-      for (const { rolname } of rows)
-        await client.query(`DROP OWNED BY ${identifier(rolname)}; DROP ROLE ${identifier(rolname)}`);
+      const names: string[] = own.rows.map(({ rolname }) => rolname);
+      if (names.length === 0) return;
+      const dropOwned = `DROP OWNED BY ${names.map(identifier).join(", ")}`;
+      // A replay leaves a receipt in each database that it wrote to.
+      const elsewhere = await client.query(
+        `SELECT DISTINCT datname FROM pg_shdepend JOIN pg_database d ON d.oid = dbid JOIN pg_roles r ON r.oid = refobjid
+         WHERE rolname = ANY ($1) AND datname <> current_database()`,
+        [names],
+      );
+      for (const { datname } of elsewhere.rows) {
+        await asAdministrator(admin, { database: datname }, async (other) => void (await other.query(dropOwned)));
+      }
+      await client.query(`${dropOwned}; DROP ROLE ${names.map(identifier).join(", ")}`);
     }),
 };
