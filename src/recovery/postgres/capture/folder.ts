@@ -1,0 +1,108 @@
+import { existsSync } from "node:fs";
+import { chmod, mkdir, open, rm, statfs } from "node:fs/promises";
+import { dirname, join } from "node:path";
+import { UserError } from "../../../support/errors.ts";
+import type { PreserveJob } from "../../engine-recovery.ts";
+import { BUNDLE_FORMAT, describeFile, type Manifest, readManifest, writeManifest } from "../../manifest.ts";
+import { type Capture, fromDetail, toDetail } from "../bundle.ts";
+
+/** Left free for the journal, which usually shares the disk. */
+const RESERVE_BYTES = 64 << 20;
+
+const mebibytes = (bytes: number) => `${Math.ceil(bytes / 2 ** 20)} MiB`;
+
+export class NoSpace extends UserError {}
+
+/** A bundle that is being written. Only files written now get a new checksum, so earlier damage stays visible. */
+export class BundleFolder {
+  readonly dir: string;
+  readonly earlier?: Capture;
+  readonly #manifest: Manifest;
+  readonly #written = new Set<string>();
+
+  private constructor(dir: string, manifest: Manifest) {
+    this.dir = dir;
+    this.#manifest = manifest;
+    this.earlier = manifest.detail ? fromDetail(manifest.detail) : undefined;
+  }
+
+  static async open({ bundleDir, cluster, incident, loser, survivor }: PreserveJob): Promise<BundleFolder> {
+    await mkdir(bundleDir, { recursive: true, mode: 0o700 });
+    await chmod(bundleDir, 0o700);
+    const names = { cluster, incident, loser: loser.node, survivor: survivor.node };
+    if (!existsSync(join(bundleDir, "manifest.json"))) {
+      const created_at = new Date().toISOString();
+      return new BundleFolder(bundleDir, {
+        format: BUNDLE_FORMAT,
+        engine: "postgres",
+        ...names,
+        created_at,
+        files: [],
+        detail: undefined,
+      });
+    }
+    const manifest = await readManifest(bundleDir);
+    if (manifest.loser !== loser.node)
+      throw new UserError(`${bundleDir} holds the log of ${manifest.loser}, not of ${loser.node}`);
+    return new BundleFolder(bundleDir, { ...manifest, ...names });
+  }
+
+  get bytes(): number {
+    return this.#manifest.files.reduce((total, { bytes }) => total + bytes, 0);
+  }
+
+  has(path: string): boolean {
+    return this.#manifest.files.some((file) => file.path === path);
+  }
+
+  async needSpace(bytes: number, what: string): Promise<void> {
+    const { bavail, bsize } = await statfs(this.dir);
+    if (bavail * bsize >= bytes + RESERVE_BYTES) return;
+    const needed = mebibytes(bytes + RESERVE_BYTES);
+    throw new NoSpace(`Saving ${what} needs ${needed} in ${this.dir}, and ${mebibytes(bavail * bsize)} are free`);
+  }
+
+  async makeFolder(path: string): Promise<void> {
+    await mkdir(join(this.dir, path), { recursive: true, mode: 0o700 });
+  }
+
+  /** Announces a file that the caller writes, and returns its full path. */
+  claim(path: string): string {
+    this.#written.add(path);
+    return join(this.dir, path);
+  }
+
+  async place(path: string): Promise<string> {
+    await this.makeFolder(dirname(path));
+    return this.claim(path);
+  }
+
+  async remove(path: string): Promise<void> {
+    this.#written.add(path);
+    await rm(join(this.dir, path), { force: true });
+  }
+
+  /** Makes what was written durable, and then lists it. */
+  async save(capture: Capture): Promise<void> {
+    const files = new Map(this.#manifest.files.map((file) => [file.path, file]));
+    const folders = new Set<string>();
+    for (const path of this.#written) {
+      files.delete(path);
+      if (!existsSync(join(this.dir, path))) continue;
+      const [file] = await Promise.all([describeFile(this.dir, path), this.#sync(path)]);
+      files.set(path, file);
+      folders.add(dirname(path));
+    }
+    this.#written.clear();
+    for (const folder of folders) await this.#sync(folder);
+    this.#manifest.files = [...files.values()].sort((a, b) => a.path.localeCompare(b.path));
+    this.#manifest.detail = toDetail(capture);
+    await writeManifest(this.dir, this.#manifest);
+    await this.#sync(".");
+  }
+
+  async #sync(path: string): Promise<void> {
+    const handle = await open(join(this.dir, path), "r");
+    await handle.sync().finally(() => handle.close());
+  }
+}

@@ -1,0 +1,68 @@
+import type { Endpoint } from "../../../config/logins.ts";
+import type { Progress } from "../../engine-recovery.ts";
+import { SURVIVOR_WAL } from "../bundle.ts";
+import { type Comparison, compareLogs } from "../wal/fork.ts";
+import { historyFork, PAGE_BYTES, roundDown, type WalLog } from "../wal/log.ts";
+import { Survey } from "../wal/survey.ts";
+import type { BundleFolder } from "./folder.ts";
+import { LogCopy } from "./log-copy.ts";
+import type { Identity } from "./server.ts";
+
+/** The survivor keeps writing, and nothing is about to destroy its log. */
+const MAX_BYTES_SINCE_FORK = 1 << 30;
+/** Enough to hold the survivor's first record of its own. */
+const LOOK_AHEAD_BYTES = 1 << 20;
+
+export interface Fork {
+  lsn: number;
+  /** Each side has a record there that the other lacks, so no later look can move the fork. */
+  differ: boolean;
+}
+
+/** The survivor's log: the proof of the fork, and what it committed since. No failure here stops a capture. */
+export class SurvivorLog {
+  readonly #endpoint: Endpoint;
+  readonly identity: Identity;
+  readonly #bundle: BundleFolder;
+  readonly #progress: Progress;
+
+  constructor(endpoint: Endpoint, identity: Identity, bundle: BundleFolder, progress: Progress) {
+    this.#endpoint = endpoint;
+    this.identity = identity;
+    this.#bundle = bundle;
+    this.#progress = progress;
+  }
+
+  /** Walks back from where the histories part until both logs have the same records. */
+  async findFork(loser: WalLog, reachLoser: (lsn: number) => Promise<boolean>): Promise<Fork | undefined> {
+    const hint = historyFork(loser.timelines, this.identity.timelines);
+    const latest = Math.min(hint ?? Infinity, loser.end, this.identity.end);
+    const copy = this.#copyAt(latest - 1);
+    const { log } = copy;
+    const end = Math.min(this.identity.end, roundDown(latest + LOOK_AHEAD_BYTES, PAGE_BYTES));
+    await copy.extendTo(this.#endpoint, this.identity, end).catch(() => {});
+    let found: Comparison | undefined;
+    while (log.end >= latest && (await reachLoser(log.start))) {
+      found = compareLogs(loser, log, log.start);
+      if (found.proven || log.start === 0 || !(await copy.reach(log.start - 1, [this.#endpoint]))) break;
+    }
+    if (found?.sharedUpTo) return { lsn: found.sharedUpTo, differ: found.differ };
+    // The histories stand alone when the records before them are gone, unless records contradict them.
+    const contradicted = found?.differ && log.start < roundDown(latest - 1, log.segmentBytes);
+    return hint === undefined || contradicted ? undefined : { lsn: latest, differ: latest < loser.end };
+  }
+
+  async saveSince(fork: number): Promise<{ log: WalLog; commits: number } | undefined> {
+    const copy = this.#copyAt(fork);
+    const end = Math.min(this.identity.end, roundDown(fork + MAX_BYTES_SINCE_FORK, copy.log.segmentBytes));
+    await copy.saveHistory(this.identity).catch(() => {});
+    await copy.extendTo(this.#endpoint, this.identity, end).catch(() => {});
+    if (copy.log.end < fork) return undefined;
+    return { log: copy.log, commits: new Survey(copy.log, fork, fork).commits };
+  }
+
+  #copyAt(lsn: number): LogCopy {
+    const progress = (done: number, total: number) => this.#progress("saving the survivor's WAL", done, total);
+    return new LogCopy(this.#bundle, SURVIVOR_WAL, LogCopy.emptyAt(this.identity, lsn), progress);
+  }
+}

@@ -1,0 +1,107 @@
+import { messageOf, UserError } from "../../../support/errors.ts";
+import type { Extracted, ExtractSink, Gap, Progress } from "../../engine-recovery.ts";
+import { checkFiles, readManifest } from "../../manifest.ts";
+import { type Capture, fromDetail, LOSER_WAL, logIn } from "../bundle.ts";
+import { Tape } from "../heap/tape.ts";
+import { ScratchServer } from "../text/scratch-server.ts";
+import { formatLsn, type WalLog } from "../wal/log.ts";
+import { LogProblem } from "../wal/reader.ts";
+import { logGaps, type Survey, surveySoundLog } from "../wal/survey.ts";
+import { Catalogs } from "./catalogs.ts";
+import { Delivery } from "./delivery.ts";
+import { Gaps } from "./gaps.ts";
+import { RowPrinter } from "./rows.ts";
+import { Scan } from "./scan.ts";
+
+export async function extract(bundleDir: string, sink: ExtractSink, progress: Progress): Promise<Extracted> {
+  const manifest = await readManifest(bundleDir);
+  const gaps = new Gaps(sink);
+  progress("checking files", 0, 1);
+  for (const { kind, message } of await checkFiles(bundleDir, manifest)) gaps.add({ kind, message });
+  progress("checking files", 1, 1);
+  let capture: Capture;
+  try {
+    capture = fromDetail(manifest.detail);
+  } catch (error) {
+    gaps.add({ kind: "corrupt-file", message: `the bundle's description cannot be used: ${messageOf(error)}` });
+    return { commits: {}, acknowledgementUnknown: false };
+  }
+  for (const gap of [...capture.gaps, ...unloggedGaps(capture)]) gaps.add(gap);
+  const { fork, start = capture.log.start, commits } = capture;
+  const extracted = { commits, acknowledgementUnknown: capture.synchronous ?? true };
+  if (fork === undefined)
+    gaps.add({ kind: "fork-unknown", message: "the fork was not found, so no row can be called lost" });
+  if (fork === undefined || fork >= capture.log.end) return extracted;
+
+  const log = logIn(bundleDir, LOSER_WAL, capture.log);
+  const survey = surveySoundLog(log, start, fork, (done, total) => progress("checking WAL", done, total));
+  for (const gap of [...logGaps(log, survey), ...preparedGaps(survey)]) gaps.add(gap);
+  if (survey.oldestLostXid !== undefined) {
+    const catalogs = new Catalogs(bundleDir, capture, log, survey, (gap) => gaps.add(gap));
+    await decode(log, survey, catalogs, sink, gaps, progress);
+  }
+  gaps.close();
+  // A damaged log shows fewer commits than the capture counted.
+  const counted = Math.max(survey.commits, commits[manifest.loser] ?? 0);
+  return { ...extracted, fork: formatLsn(fork), commits: { ...commits, [manifest.loser]: counted } };
+}
+
+async function decode(
+  log: WalLog,
+  survey: Survey,
+  catalogs: Catalogs,
+  sink: ExtractSink,
+  gaps: Gaps,
+  progress: Progress,
+) {
+  const tape = new Tape();
+  const server = new ScratchServer(survey.major);
+  try {
+    const scan = new Scan(survey, catalogs, tape);
+    const delivery = new Delivery(sink, gaps, new RowPrinter(server, tape), scan.targets, tape);
+    for (const transaction of upToProblem(scan.transactions(log, progress), gaps)) await delivery.add(transaction);
+    await delivery.flush();
+    progress("decoding WAL", survey.end - survey.from, survey.end - survey.from);
+  } finally {
+    tape.close();
+    await server.stop();
+  }
+}
+
+/** A record can pass its checksum and still make no sense. What came before it stands. */
+function* upToProblem<Item>(items: Generator<Item>, gaps: Gaps): Generator<Item> {
+  try {
+    yield* items;
+  } catch (error) {
+    const { syscall } = error as NodeJS.ErrnoException;
+    if (syscall) throw new UserError(`Decoding needs room for a temporary file (see TMPDIR): ${messageOf(error)}`);
+    gaps.add({
+      kind: error instanceof LogProblem ? error.kind : "corrupt-log",
+      message: `decoding stopped: ${messageOf(error)}`,
+    });
+  }
+}
+
+function unloggedGaps({ unlogged }: Capture): Gap[] {
+  return unlogged
+    .filter(({ rows }) => rows !== 0)
+    .map(({ database, table, path, rows }) => {
+      const copy = path ? `its ${rows} rows are in ${path}` : "the bundle has no copy of it";
+      return {
+        kind: "unlogged-table",
+        database,
+        table,
+        message: `${table} is unlogged, so WAL lacks its changes; ${copy}`,
+      };
+    });
+}
+
+function preparedGaps({ prepared, fork }: Survey): Gap[] {
+  return [...prepared]
+    .filter(([, lsn]) => lsn >= fork)
+    .map(([xid, lsn]) => ({
+      kind: "prepared-transaction",
+      transaction: `${xid}`,
+      message: `transaction ${xid} was prepared at ${formatLsn(lsn)} and never finished; the survivor does not have it`,
+    }));
+}
