@@ -30,6 +30,8 @@ async function runTrial(arena: Arena<ExpiryTrial>, trial: ExpiryTrial & { shard:
   await ledger.stop();
 
   const missing = new Set(await ledger.lost(successor.postgres));
+  // A finished shard must not load the machine while others are being timed.
+  await Promise.all(shard.nodes.map((node) => node.crash()));
   const counted = ledger.acks.filter(({ atMs }) => atMs <= cutOffMs);
   const expiredMs = leaderKey.find(({ value }) => value === undefined)?.atMs ?? Number.NaN;
   return {
