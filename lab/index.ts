@@ -5,6 +5,7 @@ export { Lab, type RunOptions, serverUser } from "./lab.ts";
 export { APP, createLedgerTable, Ledger, type LedgerOptions, startLedger } from "./ledger.ts";
 export { merge, type Tree } from "./merge.ts";
 export { Metrics } from "./metrics.ts";
+export { type Monitoring, startMonitoring } from "./monitoring.ts";
 export { type Page, type Pager, startPager } from "./pager.ts";
 export { Shard, type ShardOptions, startShard } from "./patroni.ts";
 export { type NodeOptions, PatroniNode } from "./patroni-node.ts";
