@@ -1,4 +1,7 @@
+import type { Reconciliation } from "./reconciliation.ts";
 import type { FenceMarker } from "./snapshot.ts";
+
+export type { Reconciliation };
 
 /** The ten safety rules. These names appear in logs, incidents, metrics and docs. */
 export const RULES = [
@@ -95,26 +98,6 @@ export interface FenceRecord {
   previous?: Record<string, string | null>;
   /** How to lift the fence with no splitguard at all. */
   undo?: string;
-  error?: string;
-}
-
-export interface Reconciliation {
-  evidence: "copying" | "verified" | "failed" | "unavailable";
-  /** The splitguard instance whose disk holds `evidence_dir`. */
-  instance?: string;
-  /** The copy was topped up after commits had stopped, so nothing more can diverge. */
-  final?: boolean;
-  /** Where the histories part: an LSN or a GTID set. */
-  fork?: string;
-  /** Commits since the fork, by node. */
-  commits?: Record<string, number>;
-  /** Whatever keeps the result from being complete. */
-  gaps: string[];
-  /** Holds rows.jsonl, replay.sql, summary.json and report.html. */
-  recovery_dir?: string;
-  lost?: { transactions: number; rows: number; conflicts: number; held: number };
-  replayed_at?: string;
-  rejoined_at?: string;
   error?: string;
 }
 

@@ -5,7 +5,7 @@ import { Classifier, type Examined, type Judged, receiptOf, replayedBefore } fro
 import type { Survivor } from "./dialect.ts";
 import type { Constraints, Gap, LostTransaction, Table } from "./engine-recovery.ts";
 import { Footprints } from "./footprint.ts";
-import { PRIVATE } from "./script-writer.ts";
+import { PRIVATE } from "./outputs.ts";
 import { lookUp } from "./survivor-view.ts";
 
 const BATCH_ROWS = 4000;

@@ -10,12 +10,11 @@ import { Comparison } from "./compare.ts";
 import type { RecoveryEngine } from "./dialect.ts";
 import type { ExtractSink, Progress } from "./engine-recovery.ts";
 import { readManifest } from "./manifest.ts";
+import { OUTPUTS, PRIVATE } from "./outputs.ts";
 import { renderReport } from "./report/report.ts";
-import { PRIVATE, ScriptWriter } from "./script-writer.ts";
+import { ScriptWriter } from "./script-writer.ts";
 import { OUTPUT_FORMAT, type Summary, Tally } from "./summary.ts";
 
-/** summary.json comes last: where it is, the others are whole. */
-export const OUTPUTS = { rows: "rows.jsonl", script: "replay.sql", report: "report.html", summary: "summary.json" };
 const WRITE_CHARACTERS = 1 << 20;
 
 export interface RecoverJob {
@@ -67,7 +66,9 @@ export async function recover(job: RecoverJob, engine: RecoveryEngine, progress:
       ...tally.totals(),
     };
     if (job.rehearse && job.survivor) {
-      summary.rehearsal = await engine.dialect.run(draft(OUTPUTS.script), job.survivor, true, progress);
+      summary.rehearsal = await engine.dialect
+        .run(draft(OUTPUTS.script), job.survivor, true, progress)
+        .catch((error) => ({ error: messageOf(error) }));
     }
     await writeFile(draft(OUTPUTS.report), renderReport(summary, tally.conflicts), PRIVATE);
     await writeFile(draft(OUTPUTS.summary), `${JSON.stringify(summary, null, 2)}\n`, PRIVATE);

@@ -4,9 +4,9 @@ import { join } from "node:path";
 import type { Judged } from "./classify.ts";
 import type { ReplayDialect, SequenceUse } from "./dialect.ts";
 import type { Row } from "./engine-recovery.ts";
+import { PRIVATE } from "./outputs.ts";
 
 export const SCRIPT_HEADER = "-- splitguard replay, format 1\n";
-export const PRIVATE = { mode: 0o600 };
 
 interface Section {
   file: string;

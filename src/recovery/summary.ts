@@ -37,7 +37,7 @@ export interface Summary {
   gap_count: number;
   /** The first thousand. */
   gaps: Gap[];
-  rehearsal?: ReplayOutcome;
+  rehearsal?: ReplayOutcome | { error: string };
 }
 
 export interface TableSummary extends Counts, Record<RowChange["op"], number> {

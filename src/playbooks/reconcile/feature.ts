@@ -1,5 +1,31 @@
 import type { Feature, Runtime } from "../../runtime.ts";
+import { messageOf } from "../../support/errors.ts";
+import { registerReconcileMetrics } from "./metrics.ts";
+import { ReconcilePlaybook } from "./playbook.ts";
+import { forgetOldIncidents } from "./retention.ts";
+import { reconcileRoutes } from "./routes.ts";
 
-export function reconcileFeature(_runtime: Runtime): Feature {
-  return {};
+const RETENTION_EVERY_MS = 3600_000;
+
+export function reconcileFeature(runtime: Runtime): Feature {
+  const playbook = new ReconcilePlaybook(runtime);
+  registerReconcileMetrics(runtime);
+  const tidy = () =>
+    forgetOldIncidents(runtime).catch((error) =>
+      runtime.log.warn({ error: messageOf(error) }, "old incidents were not deleted"),
+    );
+  let timer: NodeJS.Timeout | undefined;
+  return {
+    reconciler: playbook,
+    routes: (app) => reconcileRoutes(app, runtime, playbook),
+    start() {
+      void tidy();
+      timer = setInterval(tidy, RETENTION_EVERY_MS);
+    },
+    reloaded: tidy,
+    stop() {
+      clearInterval(timer);
+      return playbook.stop();
+    },
+  };
 }

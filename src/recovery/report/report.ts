@@ -134,6 +134,7 @@ function heldBack({ held_because }: Summary) {
 
 function rehearsal({ rehearsal }: Summary) {
   if (!rehearsal) return false;
+  if ("error" in rehearsal) return html`<h2>Rehearsal</h2><div class="card lede conflict">${rehearsal.error}</div>`;
   const { applied, held, untried, reasons } = rehearsal;
   return html`<h2>Rehearsal</h2><div class="card">
     <p>The replay was tried on the survivor and rolled back: ${counted(applied, "transaction")} went through, and ${held}

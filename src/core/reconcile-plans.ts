@@ -1,0 +1,76 @@
+import type { Plan } from "./incident.ts";
+import type { ReconcileKind } from "./reconciliation.ts";
+import type { Facts } from "./standpoint.ts";
+
+/** Why this kind of plan cannot be offered or run now, if it cannot. */
+export function obstacleTo(kind: ReconcileKind, facts: Facts): string | undefined {
+  const { incident, record, node, leader, mode } = facts;
+  const name = incident.node;
+  if (mode === "observe") return "the mode is observe, which changes nothing";
+  if (!leader) return "quorum: no node leads beyond doubt";
+  if (!facts.local) return `the evidence is on the disk of instance ${record.instance}`;
+  if (kind === "replay") {
+    if (!facts.can.replay) return "no replay login is configured";
+    if (leader.name === name && !record.rejoined_at) return `${name} leads, and may still have its own writes`;
+    return record.recovery_dir === undefined ? "no lost rows have been recovered" : undefined;
+  }
+  if (record.rejoined_at) return `${name} has rejoined`;
+  if (leader.name === name) return `not-the-leader: ${name} leads`;
+  if (facts.can.copy && !(record.evidence === "verified" && record.final)) {
+    return `evidence-first: there is no verified, final copy of ${name}'s log${record.error ? ` (${record.error})` : ""}`;
+  }
+  if (kind === "release") {
+    if (!facts.fenced) return `${name} is not fenced`;
+    return node?.server?.role === "standby" ? undefined : `${name} is not in recovery, so it would accept writes again`;
+  }
+  if (!facts.can.copy) return "evidence-first: no evidence login is configured";
+  if (!facts.rebuilder) return "no manager can rebuild this node, and recovery.rebuild_command is not set";
+  const agentGone = facts.rebuilder === "manager" && !node?.standing?.registered;
+  return agentGone ? `the agent on ${name} is not running` : undefined;
+}
+
+/** Why a release needs a person, if it does. */
+export function reasonToAsk({ incident, record, mode, hold, snapshot, can }: Facts): string | undefined {
+  if (!can.copy) return "no evidence login is configured, so what diverged is unknown and will be lost";
+  if (record.gaps.length > 0) return `the evidence is incomplete: ${record.gaps[0]}`;
+  if (!record.lost) return `the evidence could not be read: ${record.error}`;
+  if (mode !== "auto") return `the mode is ${mode}`;
+  if (incident.fence?.kind === "manual") return "the fence was set by hand";
+  const held = hold ?? snapshot.leadership?.hold;
+  if (held !== undefined) return `the cluster is on hold: ${held}`;
+  return snapshot.leadership?.paused ? "the cluster is paused" : undefined;
+}
+
+export function outlineOf(kind: ReconcileKind, facts: Facts): Pick<Plan, "steps" | "reason" | "destructive"> {
+  const { incident, record, leader } = facts;
+  const name = incident.node;
+  const incomplete = record.gaps.length > 0 ? [`The evidence is incomplete: ${record.gaps[0]}`] : [];
+  if (kind === "replay") {
+    const { transactions = 0, replayable = 0 } = record.outstanding ?? {};
+    return {
+      steps: [
+        `Replay ${replayable} of ${name}'s lost transactions on ${leader?.name}, in commit order, with triggers off.`,
+        "Move the sequences past the ids that were lost.",
+        `Leave out ${transactions - replayable} that conflict or are held back, and any whose rows have changed since.`,
+        `${record.recovery_dir} has the report and the script.`,
+        ...incomplete,
+      ],
+      reason: "a replay always waits for a person",
+      destructive: false,
+    };
+  }
+  const verify = facts.can.copy ? [`Check the evidence in ${incident.evidence_dir} once more.`] : [];
+  if (kind === "release") {
+    return {
+      steps: [...verify, `Lift the fence on ${name}. Its agent then rewinds it, which erases what only ${name} has.`],
+      reason: reasonToAsk(facts) ?? "it was asked for",
+      destructive: true,
+    };
+  }
+  const how = facts.rebuilder === "manager" ? "by its manager" : "by recovery.rebuild_command";
+  return {
+    steps: [...verify, `Erase the data on ${name} and copy it anew from ${leader?.name}, ${how}.`, ...incomplete],
+    reason: "a rebuild always waits for a person",
+    destructive: true,
+  };
+}
