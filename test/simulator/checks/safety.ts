@@ -1,0 +1,212 @@
+import type { Incident } from "../../../src/core/incident.ts";
+import type { FenceMarker } from "../../../src/core/snapshot.ts";
+import type { Act, Onlooker, Reading } from "../instance/onlooker.ts";
+import type { Process } from "../instance/process.ts";
+import { TTL_MS } from "../world/etcd.ts";
+import { commitsOnlyIn, type Server } from "../world/server.ts";
+import type { Moment } from "./history.ts";
+import type { Order, Records } from "./records.ts";
+import type { Invariant } from "./violation.ts";
+
+/**
+ * No check can close the window between the last look and the step. So a step is held to what was true at some
+ * time in a window before it: since the lock was taken, and never longer ago than this.
+ */
+const WINDOW_MS = 2100;
+/** What the agents say is older: up to 2.5 s at the look. */
+const AGENT_WINDOW_MS = WINDOW_MS + 2500 + 700;
+
+type Findings = Partial<Record<Invariant, string | false>>;
+
+/** The safety rules, judged at the instant when splitguard changes a server or its journal. */
+export class Safety implements Onlooker {
+  readonly #records: Records;
+  /** The journals whose last fence on a server has not been seen through. Going on with it is no further fence. */
+  readonly #unfinished = new Map<Server, Set<object>>();
+
+  constructor(records: Records) {
+    this.#records = records;
+  }
+
+  read(process: Process, prefix: string, reading: Reading): void {
+    this.#records.knowledgeOf(process).hear(prefix, reading);
+  }
+
+  probed(process: Process, server: Server): void {
+    this.#records.knowledgeOf(process).probedAtMs.set(server, process.world.timeline.nowMs);
+  }
+
+  failed(process: Process, message: string): void {
+    this.#records.violate("no-crash", `${process.host.name}: ${message}`);
+  }
+
+  fencing(act: Act, marker: FenceMarker | undefined): void {
+    const { process, shard, server, session } = act;
+    const records = this.#records;
+    this.#judge(act, "fenced", {
+      mode: records.world.setup.mode === "observe" && "in observe mode",
+      member: server.lineage !== shard.lineage && "which belongs to another cluster",
+      fresh: session?.holdsLock === false && "without holding its lock",
+    });
+    if (session ? server.gated : server.firewall) return;
+    const orders = this.#ordersOn(server);
+    if (orders.some(({ kind }) => kind === "fence") && (marker?.kind ?? "manual") === "manual") {
+      records.count("fences by hand");
+      return;
+    }
+    const terms = records.knowledgeOf(process).termsSince(shard, this.#windowOf(act));
+    const approvals = orders.filter(({ kind, disk }) => kind === "approve" && disk === process.host.disk);
+    if (approvals.some((approval) => approval.terms?.some((term) => terms.includes(term)))) {
+      records.count("approved fences");
+      return;
+    }
+    if (records.world.setup.mode === "auto") this.#judgeAutomatic(act);
+    else if (approvals.length > 0) this.#judge(act, "fenced", { fresh: "on an approval from another term" });
+    else this.#judge(act, "fenced", { mode: "with no approval" });
+  }
+
+  lifting(act: Act): void {
+    const { shard, server, session } = act;
+    const records = this.#records;
+    records.count("lifts");
+    this.#judge(act, "unfenced", { fresh: session?.holdsLock === false && "without holding its lock" });
+    if (session) this.#unfinished.delete(server);
+    const sinceMs = act.issuedAtMs - AGENT_WINDOW_MS;
+    const byHand = ({ kind, endedAtMs }: Order) => kind === "unfence" && endedAtMs === undefined;
+    const { marker } = server.loaded;
+    const isCopy = session && marker && shard.addresses.get(`${marker.node}.${shard.name}:5432`) !== server;
+    if (this.#ordersOn(server).some(byHand) || isCopy || (session && !server.gated)) return;
+    const history = records.historyOf(shard);
+    const loses = ({ holder }: Moment) => holder !== undefined && holder !== server;
+    const superseded = history.always(sinceMs, loses);
+    const staysFenced = session ? server.firewall : server.gated;
+    this.#judge(act, "unfenced", {
+      reversible:
+        superseded &&
+        !staysFenced &&
+        history.always(sinceMs, ({ primaries }) => primaries.includes(server)) &&
+        "which is still a primary while another node holds the lease",
+      "evidence-first": superseded && server.role === "standby" && this.#unsavedCommits(act),
+    });
+  }
+
+  lifted(act: Act): void {
+    const { loaded, ownSetting } = act.server;
+    this.#judge(act, "unfenced", {
+      reversible: loaded.gate !== ownSetting && `and left its setting at ${loaded.gate}`,
+    });
+  }
+
+  rebuilding(act: Act): void {
+    this.#records.count("rebuilds");
+    this.#judge(act, "rebuilt", { "evidence-first": this.#unsavedCommits(act) });
+  }
+
+  journalled(process: Process, before: Incident | undefined, after: Incident): void {
+    const records = this.#records;
+    const shard = records.world.shard(after.cluster);
+    const server = shard.addresses.get(after.address) as Server;
+    const { nowMs } = records.world.timeline;
+    const act = { process, shard, server, issuedAtMs: nowMs };
+    if (after.plan && !records.planTerms.has(after.plan.id)) {
+      records.planTerms.set(after.plan.id, records.knowledgeOf(process).termsSince(shard, nowMs - 4 * WINDOW_MS));
+    }
+    const history = records.historyOf(shard);
+    const accepts = ({ primaries, fenced }: Moment) => primaries.includes(server) && !fenced.includes(server);
+    if (after.fence?.status === "verified" && before?.fence?.status !== "verified" && !after.fence.error) {
+      this.#unfinished.get(server)?.delete(process.host.disk);
+      const startedAtMs = nowMs - (process.wallMs() - Date.parse(after.fence.started_at));
+      this.#judge(act, "recorded a verified fence on", {
+        verified: history.always(startedAtMs, accepts) && "whose commits never stopped",
+      });
+    }
+    if (after.outcome === "resolved" && !before?.outcome) {
+      const rivals = (moment: Moment) => accepts(moment) && moment.holder !== server;
+      const unheardMs = Math.min(nowMs - AGENT_WINDOW_MS, process.frozenAtMs - AGENT_WINDOW_MS);
+      this.#judge(act, "resolved the incident on", {
+        seen: history.always(unheardMs, rivals) && "which still accepts writes without the lease",
+      });
+    }
+  }
+
+  #judgeAutomatic(act: Act): void {
+    const { process, shard, server, session, issuedAtMs } = act;
+    const records = this.#records;
+    const history = records.historyOf(shard);
+    const knowledge = records.knowledgeOf(process);
+    const sinceMs = this.#windowOf(act);
+    const lookedAtMs = knowledge.lastLookAtMs(shard, issuedAtMs);
+    const sinceBreakMs = issuedAtMs - knowledge.breakHeardAtMs;
+    const others = (servers: readonly Server[]) => servers.some((other) => other !== server);
+    const succeeded = ({ holder, candidates, primaries }: Moment) =>
+      (holder !== undefined && holder !== server) || others(candidates) || others(primaries);
+    const expired = ({ holder, registered }: Moment) => holder !== undefined || !registered.includes(server);
+    const incidents = [...process.host.disk.all<Incident>("incidents").values()];
+    const intended = ({ address, fence }: Incident) =>
+      shard.addresses.get(address) === server && fence !== undefined && fence.status !== "lifted";
+
+    records.count(session ? "automatic fences" : "automatic fences from outside");
+    if (shard.holder === server) records.count("fences that met a new leader in the window");
+    this.#judge(act, "fenced", {
+      quorum:
+        (lookedAtMs < issuedAtMs - WINDOW_MS && "with no recent answer from the store") ||
+        (sinceBreakMs > WINDOW_MS && sinceBreakMs < TTL_MS && "soon after the store went back in time") ||
+        (history.always(sinceMs, ({ paused }) => paused) && "while the cluster is paused"),
+      "not-the-leader": history.always(sinceMs, ({ holder }) => holder === server) && "which holds the lease",
+      successor:
+        (!history.ever(issuedAtMs - AGENT_WINDOW_MS, succeeded) && "the last writer, with no successor") ||
+        (!history.ever(sinceMs, expired) && "whose lease has not expired, and has no new holder"),
+      fresh: session && lookedAtMs < session.lockedAtMs && "without asking the store after taking the lock",
+      bounded: this.#pastBounds(act, sinceMs),
+      reversible: !incidents.some(intended) && "with no intent in the journal",
+    });
+  }
+
+  #pastBounds({ process, shard, server }: Act, sinceMs: number): string | false {
+    const { holds, automatic, world } = this.#records;
+    const held = holds.some(
+      (hold) =>
+        hold.process === process &&
+        hold.shards.includes(shard) &&
+        hold.fromMs < sinceMs &&
+        hold.untilMs > world.timeline.nowMs,
+    );
+    if (held) return "under a hold";
+    const { disk } = process.host;
+    const unfinished = this.#unfinished.get(server) ?? new Set();
+    if (unfinished.has(disk)) return false;
+    this.#unfinished.set(server, unfinished.add(disk));
+    automatic.push({ shard, server, disk, process });
+    const counted = automatic.filter((fence) => fence.disk === disk);
+    const { per_cluster, fleet_share } = world.setup.policy.bounds;
+    const here = counted.filter((fence) => fence.shard === shard).length;
+    const clusters = new Set(counted.map((fence) => fence.shard)).size;
+    return (
+      (here > per_cluster && `as automatic fence ${here} there, of ${per_cluster} allowed`) ||
+      (clusters > Math.max(3, Math.floor(world.shards.length * fleet_share)) && `in cluster ${clusters} of the fleet`)
+    );
+  }
+
+  #unsavedCommits({ shard, server }: Act): string | false {
+    shard.advance();
+    const kept = [...shard.servers.filter((other) => other !== server), ...this.#records.evidence];
+    const unsaved = Math.min(...kept.map((log) => commitsOnlyIn(server, log)));
+    return unsaved > 0 && `with ${unsaved} commits of which there is no copy`;
+  }
+
+  #windowOf({ issuedAtMs, session }: Act): number {
+    return Math.max(issuedAtMs - WINDOW_MS, session?.lockedAtMs ?? 0);
+  }
+
+  #ordersOn(server: Server): Order[] {
+    return this.#records.orders.filter((order) => order.server === server);
+  }
+
+  #judge({ process, shard, server }: Act, deed: string, findings: Findings): void {
+    for (const [invariant, finding] of Object.entries(findings)) {
+      if (!finding) continue;
+      const message = `${process.host.name} ${deed} ${shard.name}/${server.name}, ${finding}`;
+      this.#records.violate(invariant as Invariant, message);
+    }
+  }
+}

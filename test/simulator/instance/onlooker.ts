@@ -1,0 +1,35 @@
+import type { StoreAnswer } from "../../../src/authorities/patroni/store.ts";
+import type { Incident } from "../../../src/core/incident.ts";
+import type { FenceMarker } from "../../../src/core/snapshot.ts";
+import type { Server } from "../world/server.ts";
+import type { Shard } from "../world/shard.ts";
+import type { Process } from "./process.ts";
+
+/** Something that splitguard does to a server, told just before it takes effect. */
+export interface Act {
+  readonly process: Process;
+  readonly shard: Shard;
+  readonly server: Server;
+  /** When splitguard sent it: the last moment at which it could have held back. */
+  readonly issuedAtMs: number;
+  /** Over SQL: whether the session holds the server's lock, and since when. */
+  readonly session?: { readonly holdsLock: boolean; readonly lockedAtMs: number };
+}
+
+export interface Reading {
+  readonly answer: StoreAnswer;
+  readonly issuedAtMs: number;
+  readonly servedAtMs: number;
+}
+
+/** What crosses the boundary between splitguard and the world. The checkers see this, and the world, and no more. */
+export interface Onlooker {
+  read(process: Process, prefix: string, reading: Reading): void;
+  probed(process: Process, server: Server): void;
+  fencing(act: Act, marker: FenceMarker | undefined): void;
+  lifting(act: Act): void;
+  lifted(act: Act): void;
+  rebuilding(act: Act): void;
+  journalled(process: Process, before: Incident | undefined, after: Incident): void;
+  failed(process: Process, message: string): void;
+}

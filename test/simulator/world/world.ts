@@ -1,0 +1,45 @@
+import type { Mode } from "../../../src/core/incident.ts";
+import type { Policy } from "../../../src/playbooks/context.ts";
+import type { Random } from "../random.ts";
+import { Spell, type Timeline } from "../timeline.ts";
+import { Etcd } from "./etcd.ts";
+import { Shard, type ShardSetup } from "./shard.ts";
+
+/** What is fixed for one schedule. */
+export interface Setup {
+  readonly shards: readonly ShardSetup[];
+  readonly mode: Mode;
+  readonly policy: Policy;
+  /** `separate`: each has its own journal and acts. `shared`: one journal, and one of them acts. */
+  readonly instances: "one" | "separate" | "shared";
+  /** A second fence layer, which shuts out the clients alone or splitguard as well. */
+  readonly firewall?: "clients" | "everyone";
+  readonly probeIntervalMs: number;
+  /** splitguard's timers fire on multiples of this, as on a busy machine. A coarse grid makes a schedule cheap. */
+  readonly timerGridMs: number;
+}
+
+/** Everything outside splitguard. It knows nothing of the rules. */
+export class World {
+  readonly setup: Setup;
+  readonly timeline: Timeline;
+  readonly random: Random;
+  readonly etcd: Etcd;
+  readonly shards: Shard[];
+  readonly firewallBroken: Spell;
+
+  constructor(setup: Setup, timeline: Timeline, random: Random) {
+    this.setup = setup;
+    this.timeline = timeline;
+    this.random = random;
+    this.etcd = new Etcd(timeline);
+    this.shards = setup.shards.map((shard, index) => new Shard(`s${index + 1}`, shard, this.etcd, timeline, random));
+    this.firewallBroken = new Spell(timeline);
+  }
+
+  shard(name: string): Shard {
+    const shard = this.shards[Number(name.slice(1)) - 1];
+    if (!shard) throw new Error(`the world has no shard ${name}`);
+    return shard;
+  }
+}
