@@ -129,6 +129,33 @@ groups:
           description: "`splitguard approve {{ $labels.incident }}` shows the plan, then asks."
           runbook: docs/runbooks.md#reconciliationwaiting
 
+      - alert: EvidenceFailed
+        expr: max by (cluster, node, incident) (splitguard_evidence_failed) == 1
+        for: 1m
+        labels: { severity: critical, service: splitguard }
+        annotations:
+          summary: "The divergent log of {{ $labels.node }} in {{ $labels.cluster }} is not saved"
+          description: "A rewind or rebuild now erases the lost writes for good. `splitguard incidents {{ $labels.incident }}` has the cause."
+          runbook: docs/runbooks.md#evidencefailed
+
+      - alert: EvidenceIncomplete
+        expr: max by (cluster, node, incident) (splitguard_evidence_gaps) > 0
+        for: 10m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "The writes lost on {{ $labels.node }} in {{ $labels.cluster }} are known only in part"
+          description: "`splitguard incidents {{ $labels.incident }}` lists the gaps."
+          runbook: docs/runbooks.md#evidenceincomplete
+
+      - alert: LostWritesUnreconciled
+        expr: max by (cluster, node, incident) (splitguard_unreconciled_transactions) > 0
+        for: 5m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "{{ $value }} transactions from {{ $labels.node }} in {{ $labels.cluster }} are missing on the leader"
+          description: "Read the report, then `splitguard replay {{ $labels.incident }}`."
+          runbook: docs/runbooks.md#lostwritesunreconciled
+
   - name: splitguard.clusters
     rules:
       # It keeps its first value for as long as no writer is seen.
@@ -220,6 +247,44 @@ groups:
           description: "splitguard fences nothing in a standby cluster."
           runbook: docs/runbooks.md#standbyclusterwritable
 
+  - name: splitguard.mysql
+    rules:
+      - alert: ErrantTransactions
+        expr: min by (cluster, node) (splitguard_mysql_errant_transactions) > 0
+        for: 2m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "{{ $labels.node }} in {{ $labels.cluster }} has {{ $value }} transactions that the primary lacks"
+          description: "Promoting it would spread them, or break replication."
+          runbook: docs/runbooks.md#erranttransactions
+
+      - alert: ReplicaWritable
+        expr: min by (cluster, node) (splitguard_mysql_replica_writable) == 1
+        for: 5m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "The replica {{ $labels.node }} in {{ $labels.cluster }} has read_only off"
+          description: "A client that connects to it can write errant transactions."
+          runbook: docs/runbooks.md#replicawritable
+
+      - alert: SemiSyncFellBack
+        expr: min by (cluster, node) (splitguard_mysql_semi_sync_fallback) == 1
+        for: 2m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "{{ $labels.node }} in {{ $labels.cluster }} has fallen back to asynchronous replication"
+          description: "A failover now can lose acknowledged writes."
+          runbook: docs/runbooks.md#semisyncfellback
+
+      - alert: ReplicationThreadStopped
+        expr: max by (cluster, node, channel, thread) (splitguard_mysql_replication_thread_running) == 0
+        for: 5m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "The {{ $labels.thread }} thread of {{ $labels.node }} in {{ $labels.cluster }} is not running"
+          description: "SHOW REPLICA STATUS has the error."
+          runbook: docs/runbooks.md#replicationthreadstopped
+
   - name: splitguard.authority
     rules:
       - alert: QuorumLost
@@ -230,7 +295,7 @@ groups:
         labels: { severity: critical, service: splitguard }
         annotations:
           summary: "The store that says who leads {{ $labels.cluster }} has no quorum"
-          description: "Nothing fails over, and splitguard fences nothing by itself."
+          description: "Nothing fails over, and splitguard fences nothing by itself. Without failsafe mode Patroni demotes the primary, so writes may be down."
           runbook: docs/runbooks.md#quorumlost
 
       - alert: QuorumAtRisk
@@ -334,3 +399,12 @@ groups:
           summary: "splitguard cannot push to {{ $labels.alertmanager }}"
           description: "Pages come through Prometheus alone: later, and without the incident's details."
           runbook: docs/runbooks.md#alertpushfailing
+
+      - alert: SlackUnreachable
+        expr: max by (instance) (splitguard_slack_up == 0 or splitguard_slack_socket_connected == 0)
+        for: 5m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "splitguard at {{ $labels.instance }} cannot reach Slack"
+          description: "Approve in the console or with the CLI meanwhile."
+          runbook: docs/runbooks.md#slackunreachable

@@ -64,6 +64,8 @@ export function alertsFeature(runtime: Runtime): Feature {
     if (isDeepStrictEqual(next, settings)) return;
     settings = next;
     clearInterval(turns);
+    clearTimeout(gathering);
+    gathering = undefined;
     book.off("change", onChange);
     for (const peer of peers) peer.close();
     peers = next?.urls.map((url) => new AlertmanagerPeer(url, next, clock, log)) ?? [];
