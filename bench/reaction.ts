@@ -1,4 +1,5 @@
 import { UserError } from "../src/support/errors.ts";
+import { calm } from "./reaction/calm.ts";
 import { leaseExpiry } from "./reaction/expiry.ts";
 import { promotionByHand } from "./reaction/promotion.ts";
 import { retakenLease } from "./reaction/retake.ts";
@@ -6,6 +7,7 @@ import { retakenLease } from "./reaction/retake.ts";
 const PARTS = new Map([
   ["expiry", leaseExpiry],
   ["promotion", promotionByHand],
+  ["calm", calm],
   ["retake", retakenLease],
 ]);
 

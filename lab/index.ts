@@ -5,7 +5,6 @@ export { Lab, type RunOptions, serverUser } from "./lab.ts";
 export { APP, createLedgerTable, Ledger, type LedgerOptions, startLedger } from "./ledger.ts";
 export { merge, type Tree } from "./merge.ts";
 export { Metrics } from "./metrics.ts";
-export { type Monitoring, startMonitoring } from "./monitoring.ts";
 export { type Page, type Pager, startPager } from "./pager.ts";
 export { Shard, type ShardOptions, startShard } from "./patroni.ts";
 export { type NodeOptions, PatroniNode } from "./patroni-node.ts";
@@ -14,6 +13,7 @@ export { ADMIN, PostgresServer } from "./postgres-server.ts";
 export { isRoot, postgresBinDir, program, programDir, repositoryDir } from "./programs.ts";
 export { Prometheus, type PrometheusOptions, startPrometheus } from "./prometheus.ts";
 export { Service } from "./service.ts";
+export { type Monitoring, startShippedMonitoring } from "./shipped-monitoring.ts";
 export {
   clusterOf,
   loginFor,

@@ -1,7 +1,6 @@
 import { existsSync, mkdirSync, realpathSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { execa } from "execa";
-import { lock } from "proper-lockfile";
 import { messageOf, UserError } from "../src/support/errors.ts";
 import { unpackDebian13 } from "./debian-13.ts";
 import { type CondaEnvironment, cacheDir, condaEnvironments, findProgram, isRoot, usesDebian13 } from "./programs.ts";
@@ -62,15 +61,13 @@ async function once(isDone: () => boolean, work: () => Promise<void>): Promise<v
   // Unprivileged servers must be able to read what root installs.
   process.umask(0o022);
   mkdirSync(cacheDir, { recursive: true });
-  const release = await lock(cacheDir, {
-    lockfilePath: join(cacheDir, "install.lock"),
-    stale: 60_000,
-    retries: { retries: 3600, factor: 1, minTimeout: 1000 },
-  });
+  // It answers once it has the lock, and keeps it until its input ends, however this process does.
+  const lock = execa("flock", [join(cacheDir, "install.lock"), "sh", "-c", "echo locked; exec cat"]);
+  await Promise.race([lock, new Promise((resolve) => lock.stdout.once("data", resolve))]);
   try {
     if (!isDone()) await work();
   } finally {
-    await release();
+    lock.stdin.end();
   }
 }
 
