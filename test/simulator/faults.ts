@@ -82,7 +82,7 @@ export const FAULTS = {
   "host dies": {
     weight: 2,
     on: "server",
-    strike({ world, shard, server, agent, forMs }) {
+    strike({ world, records, shard, server, agent, forMs }) {
       shard.change(server, "is down", () => {
         server.stop();
         server.hostUp = false;
@@ -90,6 +90,7 @@ export const FAULTS = {
       });
       world.timeline.after(forMs + 3000, () => {
         server.hostUp = true;
+        records.hinder(0);
         if (world.random.chance(0.5)) agent.resume();
         else if (!server.up) shard.change(server, `comes back as a ${server.role}`, () => server.start(server.role));
       });
@@ -208,7 +209,18 @@ export const FAULTS = {
     weight: 4,
     on: "server",
     hinders: true,
-    strike: ({ host, server, forMs }) => host.cutFrom(server, forMs),
+    strike: ({ host, server, forMs }) => host.cutFrom(server.address, forMs),
+  },
+  "a server's second address stops answering": {
+    weight: 1,
+    on: "shard",
+    hinders: true,
+    strike: ({ host, shard, forMs }) => host.cutFrom(shard.declared.alias ?? "", forMs),
+  },
+  "evidence cannot be copied": {
+    weight: 3,
+    on: "host",
+    strike: ({ host, forMs }) => host.copyFails.cast(forMs + 3000),
   },
   "fencing connections lead to the holder": hindrance(1, "host", ({ host }) => host.misrouted),
   "journal cannot be written": hindrance(2, "host", ({ host }) => host.disk.unwritable),

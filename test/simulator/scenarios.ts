@@ -37,6 +37,7 @@ function defaults(shards: number, random: Random): Setup {
     mode: "auto",
     policy: { triggers: TRIGGERS, bounds: BOUNDS },
     instances: "one",
+    reconciles: true,
     probeIntervalMs: 1000,
     timerGridMs: 100,
   };
@@ -85,6 +86,7 @@ export const SCENARIOS = {
       },
       instances: random.pick(["one", "one", "one", "one", "separate", "shared"] as const),
       firewall: random.chance(0.3) ? random.pick(["clients", "everyone"] as const) : undefined,
+      reconciles: random.chance(0.6),
       probeIntervalMs: 1000,
       timerGridMs: random.chance(0.1) ? 100 : 500,
     }),

@@ -1,6 +1,6 @@
 import { once } from "node:events";
 import { readFile } from "node:fs/promises";
-import { relative } from "node:path";
+import { join, relative } from "node:path";
 import { fileURLToPath } from "node:url";
 import { Worker } from "node:worker_threads";
 import { build } from "esbuild";
@@ -24,16 +24,19 @@ export async function bundle(edits: readonly Edit[] = []): Promise<string> {
     return text;
   };
   const { outputFiles } = await build({
-    entryPoints: [fileURLToPath(new URL("batch.ts", import.meta.url))],
+    entryPoints: [join(ROOT, "test/simulator/batch.ts")],
     bundle: true,
     platform: "node",
     target: "node20",
     write: false,
+    external: ["execa"],
     plugins: [
       {
         name: "edits",
-        setup: ({ onLoad }) =>
-          onLoad({ filter: /\.ts$/ }, async ({ path }) => ({ contents: await edited(path), loader: "ts" })),
+        setup({ onLoad, onResolve }) {
+          onResolve({ filter: /^\.\/child\.ts$/ }, () => ({ path: join(ROOT, "test/simulator/instance/tasks.ts") }));
+          onLoad({ filter: /\.ts$/ }, async ({ path }) => ({ contents: await edited(path), loader: "ts" }));
+        },
       },
     ],
   });

@@ -3,7 +3,7 @@ import type { FenceMarker } from "../../../src/core/snapshot.ts";
 import type { Act, Onlooker, Reading } from "../instance/onlooker.ts";
 import type { Process } from "../instance/process.ts";
 import { TTL_MS } from "../world/etcd.ts";
-import { commitsOnlyIn, type Server } from "../world/server.ts";
+import { commitsOnlyIn, type Log, type Server } from "../world/server.ts";
 import type { Moment } from "./history.ts";
 import type { Order, Records } from "./records.ts";
 import type { Invariant } from "./violation.ts";
@@ -48,7 +48,9 @@ export class Safety implements Onlooker {
       member: server.lineage !== shard.lineage && "which belongs to another cluster",
       fresh: session?.holdsLock === false && "without holding its lock",
     });
-    if (session ? server.gated : server.firewall) return;
+    // Completing a fence on a server that takes no writes anyway takes nothing away, unless it leads.
+    const completes = server.loaded.marker && !server.accepts && (server.gated || shard.holder !== server);
+    if (session ? completes : server.firewall) return;
     const orders = this.#ordersOn(server);
     if (orders.some(({ kind }) => kind === "fence") && (marker?.kind ?? "manual") === "manual") {
       records.count("fences by hand");
@@ -79,6 +81,7 @@ export class Safety implements Onlooker {
     const history = records.historyOf(shard);
     const loses = ({ holder }: Moment) => holder !== undefined && holder !== server;
     const superseded = history.always(sinceMs, loses);
+    if (superseded && server.role === "standby") records.count("releases");
     const staysFenced = session ? server.firewall : server.gated;
     this.#judge(act, "unfenced", {
       reversible:
@@ -95,6 +98,10 @@ export class Safety implements Onlooker {
     this.#judge(act, "unfenced", {
       reversible: loaded.gate !== ownSetting && `and left its setting at ${loaded.gate}`,
     });
+  }
+
+  copied(log: Log): void {
+    this.#records.evidence.push(log);
   }
 
   rebuilding(act: Act): void {

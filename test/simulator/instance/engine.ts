@@ -14,7 +14,7 @@ const TERMINATED = new Failure("the server ended this session");
 export function simulatedEngine(process: Process, shard: Shard, onlooker: Onlooker): Engine {
   const { host } = process;
   return {
-    probe: (address) => probeOf(process, shard, serverAt(shard, address), onlooker),
+    probe: (address) => probeOf(process, shard, address, onlooker),
     openFenceSession(address) {
       const named = serverAt(shard, address);
       const server = host.misrouted.on ? (shard.holder ?? named) : named;
@@ -42,8 +42,9 @@ function markerOf({ marker }: Settings): FenceMarker | undefined {
   return marker && { kind: marker.kind, incident: marker.incident, node: marker.node };
 }
 
-function probeOf(process: Process, shard: Shard, server: Server, onlooker: Onlooker): Probe {
-  const arrives = () => process.host.reaches(server);
+function probeOf(process: Process, shard: Shard, address: string, onlooker: Onlooker): Probe {
+  const server = serverAt(shard, address);
+  const arrives = () => process.host.reaches(server, address);
   return {
     sample() {
       const sampledAtMs = process.nowMs();

@@ -14,8 +14,9 @@ export class Host {
   readonly staleReads: Spell;
   /** New fencing connections all lead to the lease holder, as through a virtual address that has moved. */
   readonly misrouted: Spell;
+  readonly copyFails: Spell;
   readonly #world: World;
-  readonly #cutFrom = new Map<Server, Spell>();
+  readonly #cutFrom = new Map<string, Spell>();
   #traps: { from: string; stepsLeft: number; spring: (step: string) => void }[] = [];
 
   constructor(name: string, disk: Disk, world: World) {
@@ -26,18 +27,20 @@ export class Host {
     this.cutFromStore = new Spell(world.timeline);
     this.watchSilent = new Spell(world.timeline);
     this.staleReads = new Spell(world.timeline);
+    this.copyFails = new Spell(world.timeline);
     this.misrouted = new Spell(world.timeline);
   }
 
-  cutFrom(server: Server, forMs: number): void {
-    const spell = this.#cutFrom.get(server) ?? new Spell(this.#world.timeline);
-    this.#cutFrom.set(server, spell);
+  /** A server's own address stands for all its addresses. */
+  cutFrom(address: string, forMs: number): void {
+    const spell = this.#cutFrom.get(address) ?? new Spell(this.#world.timeline);
+    this.#cutFrom.set(address, spell);
     spell.cast(forMs);
   }
 
-  reaches(server: Server): boolean {
+  reaches(server: Server, address = server.address): boolean {
     const shutOut = server.firewall !== undefined && this.#world.setup.firewall === "everyone";
-    return server.hostUp && !shutOut && !this.#cutFrom.get(server)?.on;
+    return server.hostUp && !shutOut && !this.#cutFrom.get(server.address)?.on && !this.#cutFrom.get(address)?.on;
   }
 
   requestDelayMs(): number {

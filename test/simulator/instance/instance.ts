@@ -1,6 +1,8 @@
 import { PatroniAuthority } from "../../../src/authorities/patroni/authority.ts";
 import type { FleetLayout } from "../../../src/observe/fleet.ts";
 import { SQL_LAYER } from "../../../src/playbooks/context.ts";
+import { ReconcilePlaybook } from "../../../src/playbooks/reconcile/playbook.ts";
+import type { Runtime } from "../../../src/runtime.ts";
 import type { Log } from "../../../src/support/log.ts";
 import { assembleWatchdog, type Watchdog } from "../../../src/watchdog.ts";
 import type { World } from "../world/world.ts";
@@ -10,7 +12,11 @@ import { OwnJournal, SharedJournal } from "./journal.ts";
 import type { Onlooker } from "./onlooker.ts";
 import { Process } from "./process.ts";
 import { simulatedAgents, simulatedStore } from "./store.ts";
+import { adoptTasks } from "./tasks.ts";
 
+/** The timeout runs on the real clock, and is far longer than any schedule takes. */
+const RECOVERY = { rebuild_after: 1000, timeout: 30_000 };
+const LOGINS = { evidence: { user: "evidence" } };
 const APPROVALS = { expire_after: 600_000, required: { fence: 1, release: 1, rebuild: 1, replay: 1 } };
 
 /** The real watchdog, started as `serve` starts it, on simulated ports. */
@@ -36,9 +42,13 @@ export class Instance {
       approvals: () => APPROVALS,
       layersFor: () => layers,
       actsOn: () => this.acts,
-      reconciler: () => undefined,
+      reconciler: () => reconciler,
       onRefusal() {},
     });
+    const config = { instance: host.name, data_dir: adoptTasks(process, onlooker), recovery: RECOVERY };
+    const reconciler = setup.reconciles
+      ? new ReconcilePlaybook({ ...this.watchdog, config } as unknown as Runtime)
+      : undefined;
     void this.#start();
   }
 
@@ -67,7 +77,7 @@ function layoutOf(process: Process, onlooker: Onlooker): FleetLayout {
       { name: "etcd", settings: {}, open: (memory) => new PatroniAuthority("etcd", store, agents, memory, process) },
     ],
     declared: [],
-    settingsFor: (name, engine) => ({ name, engine, mode, logins: {}, nodes: world.shard(name).declared }),
+    settingsFor: (name, engine) => ({ name, engine, mode, logins: LOGINS, nodes: world.shard(name).declared }),
     engineFor: ({ name }) => simulatedEngine(process, world.shard(name), onlooker),
   };
 }

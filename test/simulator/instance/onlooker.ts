@@ -1,7 +1,7 @@
 import type { StoreAnswer } from "../../../src/authorities/patroni/store.ts";
 import type { Incident } from "../../../src/core/incident.ts";
 import type { FenceMarker } from "../../../src/core/snapshot.ts";
-import type { Server } from "../world/server.ts";
+import type { Log, Server } from "../world/server.ts";
 import type { Shard } from "../world/shard.ts";
 import type { Process } from "./process.ts";
 
@@ -29,6 +29,8 @@ export interface Onlooker {
   fencing(act: Act, marker: FenceMarker | undefined): void;
   lifting(act: Act): void;
   lifted(act: Act): void;
+  /** A verified copy of this log now exists. */
+  copied(log: Log): void;
   rebuilding(act: Act): void;
   journalled(process: Process, before: Incident | undefined, after: Incident): void;
   failed(process: Process, message: string): void;

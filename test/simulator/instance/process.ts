@@ -100,6 +100,14 @@ export class Process implements Clock {
     });
   }
 
+  /** A child process at work. Like a call, it ends when its parent dies. */
+  work(forMs: number): Promise<void> {
+    return new Promise((resolve, reject) => {
+      this.cleanups.add(() => reject(DIED));
+      this.after(forMs, resolve);
+    });
+  }
+
   freeze(): void {
     this.state = "frozen";
     this.frozenAtMs = Math.min(this.frozenAtMs, this.world.timeline.nowMs);

@@ -14,6 +14,8 @@ export interface Setup {
   readonly instances: "one" | "separate" | "shared";
   /** A second fence layer, which shuts out the clients alone or splitguard as well. */
   readonly firewall?: "clients" | "everyone";
+  /** The reconcile playbook follows each fence. */
+  readonly reconciles: boolean;
   readonly probeIntervalMs: number;
   /** splitguard's timers fire on multiples of this, as on a busy machine. A coarse grid makes a schedule cheap. */
   readonly timerGridMs: number;
