@@ -11,6 +11,7 @@ import {
   startPostgres,
   waitFor,
 } from "../../lab/index.ts";
+import { encodeMarker } from "../../src/engines/postgres/fence-settings.ts";
 import type { Gap, LostTransaction, PreserveJob } from "../../src/recovery/engine-recovery.ts";
 import { postgresRecovery } from "../../src/recovery/postgres/index.ts";
 import { TEXT_SETTINGS } from "../../src/recovery/postgres/replay-catalog.ts";
@@ -19,7 +20,7 @@ export const EVIDENCE = { user: "evidence", password: "evidence-password" };
 
 const EVIDENCE_LOGIN = `
   CREATE ROLE evidence LOGIN REPLICATION PASSWORD '${EVIDENCE.password}' IN ROLE pg_read_all_data, pg_read_all_settings;
-  GRANT SELECT ON pg_file_settings TO evidence;
+  
   GRANT EXECUTE ON FUNCTION pg_show_all_file_settings() TO evidence`;
 
 /** A primary, which will lose, and its standby. Small segments make every test cross several. */
@@ -99,7 +100,9 @@ export async function textSession(server: PostgresServer, database = "postgres")
 export async function markFenced(server: PostgresServer, previous: Record<string, string> = {}) {
   const client = await server.connect();
   await client.query("SET splitguard.fence = ''");
-  await client.query(`ALTER SYSTEM SET splitguard.fence = '${JSON.stringify({ previous })}'`);
+  await client.query(
+    `ALTER SYSTEM SET splitguard.fence = '${encodeMarker({ kind: "second-writer", incident: "1", node: "loser" }, previous)}'`,
+  );
   await client.query("ALTER SYSTEM SET synchronous_standby_names = 'fenced_nobody'");
   await client.query("SELECT pg_reload_conf()");
   await client.end();

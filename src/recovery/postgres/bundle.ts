@@ -1,10 +1,13 @@
 import { createHash } from "node:crypto";
 import { join } from "node:path";
 import { z } from "zod";
+import type { Gap } from "../engine-recovery.ts";
 import type { WalLog } from "./wal/log.ts";
 
 export const LOSER_WAL = "wal";
 export const SURVIVOR_WAL = "survivor-wal";
+
+export const catalogPath = (database: number) => `catalog/${database}.jsonl.gz`;
 
 const position = z.number().int().nonnegative();
 
@@ -49,6 +52,9 @@ export function toDetail(capture: Capture): unknown {
   return { source: "replication", capture: plain, sha256: digest(plain) };
 }
 
+export const isFromGuard = (detail: unknown) =>
+  z.object({ source: z.literal("rewind-guard") }).safeParse(detail).success;
+
 export function fromDetail(detail: unknown): Capture {
   const { capture, sha256 } = z
     .object({ source: z.literal("replication"), capture: z.unknown(), sha256: z.string() })
@@ -61,3 +67,18 @@ export const logIn = (bundleDir: string, folder: string, log: Capture["log"]): W
   ...log,
   dir: join(bundleDir, folder),
 });
+
+/** An unlogged table that was empty has lost nothing. */
+export function unloggedGaps(tables: Capture["unlogged"]): Gap[] {
+  return tables
+    .filter(({ rows }) => rows !== 0)
+    .map(({ database, table, path, rows }) => {
+      const copy = path ? `its ${rows} rows are in ${path}` : "the bundle has no copy of it";
+      return {
+        kind: "unlogged-table",
+        database,
+        table,
+        message: `${table} is unlogged, so WAL lacks its changes; ${copy}`,
+      };
+    });
+}

@@ -2,15 +2,18 @@ import { closeSync, openSync, renameSync, rmSync, writeFileSync } from "node:fs"
 import { join } from "node:path";
 import { promisify } from "node:util";
 import { gzip } from "node:zlib";
+import pLimit from "p-limit";
 import type pg from "pg";
 import writeFileAtomic from "write-file-atomic";
 import type { Endpoint } from "../../../config/logins.ts";
-import type { Capture } from "../bundle.ts";
+import { messageOf } from "../../../support/errors.ts";
+import { type Capture, catalogPath } from "../bundle.ts";
 import { SNAPSHOT_SQL } from "../catalog/snapshot.ts";
 import { readConstraints } from "../replay-catalog.ts";
 import type { BundleFolder } from "./folder.ts";
 import { copyOut, withSession } from "./server.ts";
 
+const SESSIONS = 3;
 const WRITE_BYTES = 1 << 20;
 
 export interface Database {
@@ -25,21 +28,32 @@ export interface UnloggedTable {
   quoted: string;
 }
 
-export function listDatabases(server: Endpoint): Promise<Database[]> {
-  const sql =
-    "SELECT oid, datname AS name FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY oid DESC";
-  return withSession(server, server.database, async (client) => (await client.query<Database>(sql)).rows);
-}
-
-export const catalogPath = ({ oid }: Database) => `catalog/${oid}.jsonl.gz`;
-
 export interface CatalogCopy {
   database: Database;
   compressed: Buffer;
   unlogged: UnloggedTable[];
 }
 
-export function readCatalog(server: Endpoint, database: Database): Promise<CatalogCopy> {
+/** Skips what the server will not show, and notes why in `refusals`: by database, or under 0 for the whole server. */
+export async function readCatalogs(
+  server: Endpoint,
+  wanted: (oid: number) => boolean,
+  refusals: Map<number, string>,
+): Promise<CatalogCopy[]> {
+  const refused = (oid: number) => (error: unknown) => {
+    refusals.set(oid, messageOf(error));
+    return [];
+  };
+  const sql =
+    "SELECT oid, datname AS name FROM pg_database WHERE datallowconn AND datconnlimit <> -2 ORDER BY oid DESC";
+  const list = withSession(server, server.database, async (client) => (await client.query<Database>(sql)).rows);
+  const databases = (await list.catch(refused(0))).filter(({ oid }) => wanted(oid));
+  const limit = pLimit(SESSIONS);
+  const copies = databases.map((database) => limit(readCatalog, server, database).catch(refused(database.oid)));
+  return (await Promise.all(copies)).flat();
+}
+
+function readCatalog(server: Endpoint, database: Database): Promise<CatalogCopy> {
   return withSession(server, database.name, async (client) => {
     const { rows } = await client.query<[string]>({ text: SNAPSHOT_SQL, rowMode: "array" });
     const lines = [...rows.flat(), JSON.stringify(["constraints", await readConstraints(client)])];
@@ -60,7 +74,7 @@ export async function saveCatalog(
   { database, compressed, unlogged }: CatalogCopy,
   source: { fromLoser: boolean; takenAt: number },
 ): Promise<void> {
-  const path = catalogPath(database);
+  const path = catalogPath(database.oid);
   await writeFileAtomic(await bundle.place(path), compressed, { mode: 0o600 });
   capture.catalogs = [
     ...capture.catalogs.filter((known) => known.path !== path),

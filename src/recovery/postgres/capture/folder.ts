@@ -2,14 +2,13 @@ import { existsSync } from "node:fs";
 import { chmod, mkdir, open, rm, statfs } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { UserError } from "../../../support/errors.ts";
+import { formatBytes } from "../../../support/format.ts";
 import type { PreserveJob } from "../../engine-recovery.ts";
 import { BUNDLE_FORMAT, describeFile, type Manifest, readManifest, writeManifest } from "../../manifest.ts";
-import { type Capture, fromDetail, toDetail } from "../bundle.ts";
+import { type Capture, fromDetail, SURVIVOR_WAL, toDetail } from "../bundle.ts";
 
 /** Left free for the journal, which usually shares the disk. */
 const RESERVE_BYTES = 64 << 20;
-
-const mebibytes = (bytes: number) => `${Math.ceil(bytes / 2 ** 20)} MiB`;
 
 export class NoSpace extends UserError {}
 
@@ -55,11 +54,21 @@ export class BundleFolder {
     return this.#manifest.files.some((file) => file.path === path);
   }
 
+  /** Gives up the survivor's log, which the survivor still has, when the space is needed. */
+  async makeRoom(bytes: number): Promise<void> {
+    if ((await this.#freeBytes()) >= bytes + RESERVE_BYTES) return;
+    for (const { path } of this.#manifest.files) if (dirname(path) === SURVIVOR_WAL) await this.remove(path);
+  }
+
   async needSpace(bytes: number, what: string): Promise<void> {
+    const [needed, free] = [bytes + RESERVE_BYTES, await this.#freeBytes()];
+    if (free >= needed) return;
+    throw new NoSpace(`Saving ${what} needs ${formatBytes(needed)} in ${this.dir}, and ${formatBytes(free)} are free`);
+  }
+
+  async #freeBytes(): Promise<number> {
     const { bavail, bsize } = await statfs(this.dir);
-    if (bavail * bsize >= bytes + RESERVE_BYTES) return;
-    const needed = mebibytes(bytes + RESERVE_BYTES);
-    throw new NoSpace(`Saving ${what} needs ${needed} in ${this.dir}, and ${mebibytes(bavail * bsize)} are free`);
+    return bavail * bsize;
   }
 
   async makeFolder(path: string): Promise<void> {

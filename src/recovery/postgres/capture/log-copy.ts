@@ -2,16 +2,9 @@ import { closeSync, constants, ftruncateSync, openSync, readSync, writeSync } fr
 import { join } from "node:path";
 import writeFileAtomic from "write-file-atomic";
 import type { Endpoint } from "../../../config/logins.ts";
-import { type Capture, logIn } from "../bundle.ts";
-import {
-  formatLsn,
-  historyName,
-  PAGE_BYTES,
-  roundDown,
-  segmentName,
-  timelineOfSegment,
-  type WalLog,
-} from "../wal/log.ts";
+import { formatLsn } from "../../../support/format.ts";
+import { type Capture, LOSER_WAL, logIn } from "../bundle.ts";
+import { historyName, PAGE_BYTES, roundDown, segmentName, timelineOfSegment, type WalLog } from "../wal/log.ts";
 import { type BundleFolder, NoSpace } from "./folder.ts";
 import { type Identity, streamWal } from "./server.ts";
 
@@ -77,20 +70,19 @@ export class LogCopy {
     });
   }
 
-  /** Prepends whole segments from the first source that still has them. */
-  async reach(lsn: number, sources: Endpoint[]): Promise<boolean> {
+  /** Prepends whole segments, if the source still has them. */
+  async reach(lsn: number, source: Endpoint | undefined): Promise<boolean> {
     const { log } = this;
     const start = roundDown(lsn, log.segmentBytes);
-    for (const source of sources) {
-      if (start >= log.start) break;
-      try {
-        await this.#fetch(source, log, start, log.start);
-        log.start = start;
-      } catch (error) {
-        if (error instanceof NoSpace) throw error;
-      }
+    if (start >= log.start || !source) return start >= log.start;
+    try {
+      await this.#fetch(source, log, start, log.start);
+    } catch (error) {
+      if (error instanceof NoSpace) throw error;
+      return false;
     }
-    return start >= log.start;
+    log.start = start;
+    return true;
   }
 
   async #fetch(
@@ -102,6 +94,7 @@ export class LogCopy {
   ): Promise<void> {
     if (from >= to) return;
     const { segmentBytes } = log;
+    if (this.#folder === LOSER_WAL) await this.#bundle.makeRoom(to - from);
     await this.#bundle.needSpace(to - from, `the WAL from ${formatLsn(from)} to ${formatLsn(to)}`);
     await this.#bundle.makeFolder(this.#folder);
     let open: { segment: number; file: number } | undefined;

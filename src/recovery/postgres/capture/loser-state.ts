@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type pg from "pg";
 import type { Endpoint } from "../../../config/logins.ts";
+import { decodeMarker, MARKER_SETTING } from "../../../engines/postgres/fence-settings.ts";
 import { withSession } from "./server.ts";
 
 const POLL_MS = 20;
@@ -16,7 +17,7 @@ export interface LoserState {
 export function readLoserState(loser: Endpoint): Promise<LoserState> {
   return withSession(loser, loser.database, async (client) => {
     const { rows } = await client.query(
-      `SELECT current_setting('splitguard.fence', true) AS marker, current_setting('synchronous_standby_names') AS names,
+      `SELECT current_setting('${MARKER_SETTING}', true) AS marker, current_setting('synchronous_standby_names') AS names,
          pg_is_in_recovery() AS standby, (SELECT setting::int FROM pg_settings WHERE name = 'wal_writer_delay') AS delay`,
     );
     const { marker, names, standby, delay } = rows[0];
@@ -35,10 +36,10 @@ async function waitForFlush(client: pg.Client, limitMs: number): Promise<void> {
 }
 
 async function synchronousBeforeFence(client: pg.Client, marker: string): Promise<boolean> {
-  const previous = JSON.parse(marker).previous?.synchronous_standby_names;
+  const previous = decodeMarker(marker)?.previous.synchronous_standby_names;
   if (typeof previous === "string") return previous !== "";
   const { rows } = await client.query(
-    `SELECT setting FROM pg_file_settings WHERE lower(name) = 'synchronous_standby_names'
+    `SELECT setting FROM pg_show_all_file_settings() WHERE lower(name) = 'synchronous_standby_names'
        AND sourcefile NOT LIKE '%postgresql.auto.conf' ORDER BY seqno DESC LIMIT 1`,
   );
   return Boolean(rows[0]?.setting);

@@ -1,26 +1,23 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { messageOf, UserError } from "../../../support/errors.ts";
+import { formatLsn } from "../../../support/format.ts";
 import type { Gap, Preserved, PreserveJob, Progress } from "../../engine-recovery.ts";
-import { type Capture, LOSER_WAL } from "../bundle.ts";
+import { type Capture, catalogPath, LOSER_WAL, unloggedGaps } from "../bundle.ts";
 import { findStart } from "../wal/fork.ts";
-import { formatLsn, historyFork } from "../wal/log.ts";
+import { historyFork } from "../wal/log.ts";
 import { logGaps, surveySoundLog } from "../wal/survey.ts";
 import { saveBaseBackup } from "./base-backup.ts";
-import { type CatalogCopy, catalogPath, copyUnlogged, listDatabases, readCatalog, saveCatalog } from "./databases.ts";
-import { BundleFolder, NoSpace } from "./folder.ts";
+import { copyUnlogged, readCatalogs, saveCatalog, type UnloggedTable } from "./databases.ts";
+import { BundleFolder } from "./folder.ts";
 import { LogCopy } from "./log-copy.ts";
-import { readLoserState } from "./loser-state.ts";
-import { type Identity, identify } from "./server.ts";
-import { SurvivorLog } from "./survivor-log.ts";
+import { Loser } from "./loser.ts";
+import { type Identity, tryIdentify } from "./server.ts";
+import { Survivor } from "./survivor.ts";
 
-/** How long the loser's log waits to hear from the survivor where to start. */
-const SURVIVOR_PATIENCE_MS = 300;
-
-const settle = <Value>(promise: Promise<Value>) => promise.catch((error: unknown) => new Error(messageOf(error)));
+const UNFINISHED: Gap = { kind: "interrupted", message: "the capture did not finish" };
 
 export async function preserve(job: PreserveJob, progress: Progress): Promise<Preserved> {
-  const survivor = settle(identify(job.survivor));
-  const [bundle, loser] = await Promise.all([BundleFolder.open(job), settle(identify(job.loser))]);
+  const survivor = tryIdentify(job.survivor);
+  const [bundle, loser] = await Promise.all([BundleFolder.open(job), tryIdentify(job.loser)]);
   if (bundle.earlier) return new Preservation(job, bundle, bundle.earlier, progress).run(loser, survivor);
   if (loser instanceof Error) throw new UserError(`The WAL of ${job.loser.node} cannot be read: ${loser.message}`);
   const log = LogCopy.emptyAt(loser, loser.end - 1);
@@ -35,9 +32,10 @@ class Preservation {
   readonly #capture: Capture;
   readonly #progress: Progress;
   readonly #copy: LogCopy;
+  readonly #loser: Loser;
   readonly #gaps: Gap[] = [];
-  /** Why the loser has no more to give, once that is so. */
-  #gone?: string;
+  /** Why a database could not be described, by its id. */
+  readonly #refusals = new Map<number, string>();
 
   constructor(job: PreserveJob, bundle: BundleFolder, capture: Capture, progress: Progress) {
     this.#job = job;
@@ -47,70 +45,51 @@ class Preservation {
       progress("saving the loser's WAL", ...counts),
     );
     this.#capture = { ...capture, log: this.#copy.log };
+    this.#loser = new Loser(job.loser, this.#copy, this.#capture);
   }
 
-  async run(loser: Identity | Error, asked: Promise<Identity | Error>): Promise<Preserved> {
-    const [job, capture, { log }] = [this.#job, this.#capture, this.#copy];
-    if (loser instanceof Error) this.#gone = `cannot be reached (${loser.message})`;
-    else await this.#saveDivergentLog(loser, asked);
-    await this.#save({ kind: "interrupted", message: "the capture has not finished" });
-
-    const survivor = await asked;
-    if (!(survivor instanceof Error) && survivor.systemId !== capture.systemId) {
-      throw new UserError(
-        `${job.loser.node} and ${job.survivor.node} have different system identifiers, so they share no log`,
-      );
+  async run(identity: Identity | Error, asked: Promise<Identity | Error>): Promise<Preserved> {
+    const [job, capture, loser, { log }] = [this.#job, this.#capture, this.#loser, this.#copy];
+    try {
+      await loser.append(identity);
+      if (capture.fork === undefined) await loser.reachLikelyFork(asked);
+      await loser.catchUp(capture.settledWith !== undefined);
+    } finally {
+      if (log.end > log.start) await this.#save(UNFINISHED);
     }
-    const other =
-      survivor instanceof Error ? undefined : new SurvivorLog(job.survivor, survivor, this.#bundle, this.#progress);
-    await this.#findFork(other, loser);
-    const unlogged = await this.#saveLoserState();
-    await this.#saveSurvivorCatalogs();
-    await this.#save({ kind: "interrupted", message: "the capture has not finished" });
-    for (const table of unlogged)
+    if (log.end === log.start) throw new UserError(`Nothing was saved: ${job.loser.node} ${loser.gone?.reason}`);
+
+    const other = await asked;
+    if (!(other instanceof Error) && other.systemId !== capture.systemId) {
+      throw new UserError(`${job.loser.node} and ${job.survivor.node} have different system identifiers`);
+    }
+    const survivor =
+      other instanceof Error ? undefined : new Survivor(job.survivor, other, this.#bundle, this.#progress);
+    await this.#findFork(survivor);
+    const unlogged = await this.#saveLoserCatalogs();
+    if (capture.settledWith === undefined) await this.#findFork(survivor);
+    if (survivor) await this.#saveSurvivorCatalogs();
+    await this.#save(UNFINISHED);
+    for (const table of unlogged) {
       await this.#optional("unlogged-table", table.table, copyUnlogged(this.#bundle, capture, job.loser, table));
-
-    const { fork } = capture;
-    const diverged = fork !== undefined && fork < log.end;
-    if (!diverged) capture.commits[job.loser.node] = 0;
-    else {
-      const survey = surveySoundLog(log, capture.start ?? log.start, fork);
-      capture.commits[job.loser.node] = survey.commits;
-      this.#gaps.push(...logGaps(log, survey));
     }
-    if (this.#gone && !capture.sealed) {
-      const message = `${job.loser.node} ${this.#gone}, so anything it committed after ${formatLsn(log.end)} is not in the bundle`;
-      this.#gaps.push({ kind: "missing-log", message });
-    }
-    if (fork === undefined) {
-      delete capture.commits[job.loser.node];
-      const why =
-        survivor instanceof Error ? `cannot be reached (${survivor.message})` : "shares no retained WAL with it";
-      this.#gaps.push({
-        kind: "fork-unknown",
-        message: `the WAL of ${job.loser.node} is saved, but ${job.survivor.node} ${why}`,
-      });
-    }
+    this.#account(other);
     await this.#save();
 
-    if (other && fork !== undefined) {
-      const saved = await other.saveSince(fork);
-      if (saved) {
-        capture.survivorLog = saved.log;
-        capture.commits[job.survivor.node] = saved.commits;
-      }
-    }
-    if (job.baseBackup && !this.#gone && capture.sealed && !this.#bundle.has("base/base.tar")) {
+    await survivor?.saveSinceFork(capture);
+    if (job.baseBackup && !loser.gone && !this.#bundle.has("base/base.tar")) {
       const progress = (done: number, total: number) => this.#progress("saving a base backup", done, total);
       await this.#optional("base-backup", "the base backup", saveBaseBackup(this.#bundle, job.loser, progress));
     }
     await this.#save();
+    const { fork = log.end, commits, sealed } = capture;
     return {
-      fork: diverged ? formatLsn(fork) : undefined,
-      commits: capture.commits,
-      gaps: capture.gaps,
+      fork: fork < log.end ? formatLsn(fork) : undefined,
+      commits,
+      gaps: [...capture.gaps, ...unloggedGaps(capture.unlogged.filter(({ path }) => !path))],
       bytes: this.#bundle.bytes,
-      provisional: (!capture.sealed && !this.#gone) || survivor instanceof Error || survivor.inRecovery,
+      provisional:
+        (!sealed && (loser.gone?.mayPass ?? true)) || (!capture.settledWith && (survivor?.identity.inRecovery ?? true)),
     };
   }
 
@@ -123,97 +102,88 @@ class Preservation {
     await work.catch((error) => this.#gaps.push({ kind, message: `${what} could not be saved: ${messageOf(error)}` }));
   }
 
-  async #saveDivergentLog(loser: Identity, asked: Promise<Identity | Error>): Promise<void> {
-    const copy = this.#copy;
-    const sources = [this.#job.loser];
-    await this.#append(loser);
-    if (this.#bundle.earlier) return;
-    if (this.#gone) throw new UserError(`The WAL of ${this.#job.loser.node} was not saved: it ${this.#gone}`);
-    const back = () => copy.log.start > 0 && copy.reach(copy.log.start - 1, sources);
-    let survivor = await Promise.race([asked, sleep(SURVIVOR_PATIENCE_MS)]);
-    while (!survivor && (await back())) survivor = await Promise.race([asked, sleep(0)]);
-    const known = survivor && !(survivor instanceof Error) ? survivor : undefined;
-    if (known && (await copy.reach(historyFork(loser.timelines, known.timelines) ?? known.end, sources))) return;
-    while (await back());
-  }
-
-  /** Extends the copy, unless the loser's log is no longer the one that was being copied. */
-  async #append(loser: Identity): Promise<void> {
-    const [copy, { fork, systemId }] = [this.#copy, this.#capture];
-    const { end, timelines } = copy.log;
-    try {
-      // Until a divergent record is saved, a loser that was rewound continues the copy just as well.
-      const undecided = fork === undefined || fork >= end;
-      const moved = loser.timeline !== timelines.at(-1)?.id;
-      if (loser.systemId !== systemId || (undecided && moved) || !(await copy.isContinuedBy(this.#job.loser, loser))) {
-        this.#gone = "was rewound or rebuilt";
-        return;
-      }
-      await copy.extendTo(this.#job.loser, loser, loser.end);
-      await copy.saveHistory(loser);
-    } catch (error) {
-      if (error instanceof NoSpace) throw error;
-      this.#gone = `stopped sending its WAL (${messageOf(error)})`;
-    }
-  }
-
-  async #findFork(other: SurvivorLog | undefined, loser: Identity | Error): Promise<void> {
-    const [job, capture, copy] = [this.#job, this.#capture, this.#copy];
+  async #findFork(survivor: Survivor | undefined): Promise<void> {
+    const [job, capture, loser, copy] = [this.#job, this.#capture, this.#loser, this.#copy];
     const { log } = copy;
-    const fromLoser = (lsn: number) => copy.reach(lsn, this.#gone ? [] : [job.loser]);
-    const found = capture.settledWith === job.survivor.node ? undefined : await other?.findFork(log, fromLoser);
-    if (other && found) {
+    const found =
+      capture.settledWith === job.survivor.node ? undefined : await survivor?.findFork(log, (lsn) => loser.reach(lsn));
+    if (survivor && found) {
       capture.fork = found.lsn;
       capture.settledWith = found.differ ? job.survivor.node : undefined;
+      const { inRecovery, timelines = [] } = loser.identity ?? {};
       // A standby with the survivor's history looks the same whether or not a rewind took anything from it.
-      const standby = !(loser instanceof Error) && loser.inRecovery;
-      if (standby && !found.differ && historyFork(loser.timelines, other.identity.timelines) === undefined) {
-        this.#gone = `is a standby with the history of ${job.survivor.node}, and may have been rewound`;
-        capture.fork = log.end;
+      if (inRecovery && !found.differ && historyFork(timelines, survivor.identity.timelines) === undefined) {
+        const reason = `is a standby with the history of ${job.survivor.node}, and may have been rewound`;
+        loser.gone = { reason, mayPass: survivor.identity.inRecovery };
+        if (!survivor.identity.inRecovery) capture.fork = log.end;
       }
     }
-    const { fork } = capture;
-    if (fork === undefined) return;
+    if (capture.fork === undefined) return;
+    const fork = Math.min(capture.fork, log.end);
     // A segment that ends before the fork is the same on both sides.
     const reach = async (lsn: number) =>
-      (await fromLoser(lsn)) || (log.start <= fork && copy.reach(lsn, [job.survivor]));
+      (await loser.reach(lsn)) || (log.start <= fork && copy.reach(lsn, survivor && job.survivor));
     await reach(Math.min(fork, log.end - 1));
-    capture.start = await findStart(log, Math.min(fork, log.end), reach);
+    capture.start = await findStart(log, fork, reach);
   }
 
-  /** Catalogs first, then the log again: it must cover every change that they show. */
-  async #saveLoserState(): Promise<CatalogCopy["unlogged"]> {
-    const [job, capture] = [this.#job, this.#capture];
-    if (this.#gone) return [];
-    const takenAt = capture.log.end;
-    const copies: CatalogCopy[] = [];
-    for (const database of await listDatabases(job.loser).catch(() => [])) {
-      await readCatalog(job.loser, database).then(
-        (copy) => copies.push(copy),
-        () => {},
-      );
-    }
-    const state = await readLoserState(job.loser).catch(() => undefined);
-    const loser = await settle(identify(job.loser));
-    if (loser instanceof Error) this.#gone = `cannot be reached (${loser.message})`;
-    else await this.#append(loser);
-    if (state?.synchronous !== undefined) capture.synchronous ||= state.synchronous;
-    if (this.#gone || loser instanceof Error) return [];
-    for (const copy of copies) await saveCatalog(this.#bundle, capture, copy, { fromLoser: true, takenAt });
-    capture.sealed = loser.inRecovery ? capture.sealed || capture.fork !== undefined : Boolean(state?.fenced);
-    return loser.inRecovery ? [] : copies.flatMap(({ unlogged }) => unlogged);
+  /** The log is read again afterwards, since it must cover every change that the catalogs show. */
+  async #saveLoserCatalogs(): Promise<UnloggedTable[]> {
+    const [capture, loser] = [this.#capture, this.#loser];
+    if (loser.gone) return [];
+    const source = { fromLoser: true, takenAt: capture.log.end };
+    const copies = await readCatalogs(this.#job.loser, () => true, this.#refusals);
+    await loser.catchUp(capture.fork !== undefined);
+    if (loser.gone) return [];
+    for (const copy of copies) await saveCatalog(this.#bundle, capture, copy, source);
+    return loser.identity?.inRecovery ? [] : copies.flatMap(({ unlogged }) => unlogged);
   }
 
   /** For the databases that the loser did not describe at or after the fork. */
   async #saveSurvivorCatalogs(): Promise<void> {
-    const [job, capture] = [this.#job, this.#capture];
-    const fork = Math.min(capture.fork ?? 0, capture.log.end);
-    for (const database of await listDatabases(job.survivor).catch(() => [])) {
-      if (capture.catalogs.some(({ path, takenAt }) => path === catalogPath(database) && takenAt >= fork)) continue;
-      await readCatalog(job.survivor, database).then(
-        (copy) => saveCatalog(this.#bundle, capture, copy, { fromLoser: false, takenAt: fork }),
-        () => {},
-      );
+    const capture = this.#capture;
+    const takenAt = Math.min(capture.fork ?? 0, capture.log.end);
+    const described = new Set(capture.catalogs.filter((known) => known.takenAt >= takenAt).map(({ path }) => path));
+    for (const copy of await readCatalogs(
+      this.#job.survivor,
+      (oid) => !described.has(catalogPath(oid)),
+      this.#refusals,
+    )) {
+      await saveCatalog(this.#bundle, capture, copy, { fromLoser: false, takenAt });
+    }
+  }
+
+  /** Counts the loser's commits, and names what the bundle lacks. */
+  #account(survivor: Identity | Error): void {
+    const [job, capture, { gone }, { log }] = [this.#job, this.#capture, this.#loser, this.#copy];
+    const { fork, start = log.start } = capture;
+    const lostTail = gone && !capture.sealed;
+    if (lostTail) {
+      const message = `${job.loser.node} ${gone.reason}, so whatever it committed after ${formatLsn(log.end)} is not in the bundle`;
+      this.#gaps.push({ kind: "missing-log", message });
+    }
+    delete capture.commits[job.loser.node];
+    if (fork === undefined) {
+      const why =
+        survivor instanceof Error ? `cannot be reached (${survivor.message})` : "retains no WAL that it shares";
+      this.#gaps.push({
+        kind: "fork-unknown",
+        message: `the WAL of ${job.loser.node} is saved, but ${job.survivor.node} ${why}`,
+      });
+      return;
+    }
+    const survey = fork < log.end ? surveySoundLog(log, start, fork) : undefined;
+    const unread = survey ? logGaps(log, survey) : [];
+    this.#gaps.push(...unread);
+    // With part of the log gone, no commit found is not the same as none made.
+    if (survey?.commits || (!lostTail && unread.length === 0)) capture.commits[job.loser.node] = survey?.commits ?? 0;
+    for (const oid of new Set(survey?.commits ? survey.files.all().map(({ database }) => database) : [])) {
+      if (oid === 0 || capture.catalogs.some(({ path }) => path === catalogPath(oid))) continue;
+      const why = this.#refusals.get(oid) ?? this.#refusals.get(0) ?? "neither server has it open to logins";
+      this.#gaps.push({
+        kind: "missing-catalog",
+        message: `the catalog of database ${oid} could not be saved: ${why}`,
+      });
     }
   }
 }

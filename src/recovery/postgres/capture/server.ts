@@ -2,6 +2,7 @@ import type { Socket } from "node:net";
 import type pg from "pg";
 import type { Endpoint } from "../../../config/logins.ts";
 import { connectPostgres, dropPostgres } from "../../../engines/postgres/connect.ts";
+import { messageOf } from "../../../support/errors.ts";
 import { TEXT_SETTINGS } from "../replay-catalog.ts";
 import { parseHistory, parseLsn, type Timeline } from "../wal/log.ts";
 
@@ -57,7 +58,9 @@ export function failWhenSilent(client: pg.Client, ms = SILENCE_TIMEOUT_MS): void
   socket.setTimeout(ms, () => socket.destroy(new Error(`the server sent nothing for ${ms / 1000} s`)));
 }
 
-export function identify(endpoint: Endpoint): Promise<Identity> {
+export const tryIdentify = (endpoint: Endpoint) => identify(endpoint).catch((error) => new Error(messageOf(error)));
+
+function identify(endpoint: Endpoint): Promise<Identity> {
   return withReplication(endpoint, async (client) => {
     failWhenSilent(client);
     const row = async (command: string) => (await client.query(command)).rows[0];

@@ -19,7 +19,7 @@ const EVENTS = [
 
 /** Says in a DBA's terms what one transaction's catalog writes amount to. */
 export class SchemaChanges {
-  readonly #relations = new Map<number, { table: string; rank: number }>();
+  readonly #relations = new Map<number, { table: string; rank: number; index: boolean }>();
   readonly #catalogs = new Set<string>();
   #temporary = false;
 
@@ -37,7 +37,10 @@ export class SchemaChanges {
   }
 
   gaps(): Gap[] {
-    const gaps: Gap[] = [...this.#relations.values()].map(({ table, rank }) => {
+    const relations = [...this.#relations.values()];
+    // Indexes come and go with their tables, so they are named only when nothing else is.
+    const named = relations.some(({ index }) => !index) ? relations.filter(({ index }) => !index) : relations;
+    const gaps: Gap[] = named.map(({ table, rank }) => {
       const { event, kind } = EVENTS[rank] ?? EVENTS[0];
       return { kind, table, message: `${table} was ${event}` };
     });
@@ -54,7 +57,7 @@ export class SchemaChanges {
   }
 
   #noteClass(catalog: Catalog, relation: Relation, before: Relation | undefined, deleted: boolean): void {
-    const original = catalog.relations.get(relation.relrewrite);
+    const original = relation.relpersistence === "t" ? undefined : catalog.relations.get(relation.relrewrite);
     if (original) this.#add(catalog, original, "rewritten");
     else if (!before) this.#add(catalog, relation, "created");
     else if (deleted) this.#add(catalog, relation, "dropped");
@@ -71,7 +74,8 @@ export class SchemaChanges {
     if (relation.relpersistence === "t" || internal) return;
     const rank = EVENTS.findIndex((known) => known.event === event);
     const known = this.#relations.get(relation.oid);
-    if (!known || known.rank < rank) this.#relations.set(relation.oid, { table: catalog.nameOf(relation), rank });
+    if (!known || known.rank < rank)
+      this.#relations.set(relation.oid, { table: catalog.nameOf(relation), rank, index: relation.relkind === "i" });
   }
 }
 

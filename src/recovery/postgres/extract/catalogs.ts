@@ -1,7 +1,7 @@
 import { join } from "node:path";
 import { messageOf } from "../../../support/errors.ts";
 import type { Gap } from "../../engine-recovery.ts";
-import type { Capture } from "../bundle.ts";
+import { type Capture, catalogPath } from "../bundle.ts";
 import { Catalog, FOLLOWED } from "../catalog/catalog.ts";
 import { type CatalogRow, readSnapshot } from "../catalog/snapshot.ts";
 import { HeapDecoder, type Operation } from "../heap/decoder.ts";
@@ -31,7 +31,7 @@ export class Catalogs {
   readonly #reasons = new Map<number, string>();
 
   constructor(bundleDir: string, capture: Capture, log: WalLog, survey: Survey, addGap: (gap: Gap) => void) {
-    const written = new Set(survey.files.all().map(({ database }) => `catalog/${database}.jsonl.gz`));
+    const written = new Set(survey.files.all().map(({ database }) => catalogPath(database)));
     for (const { path, database, fromLoser } of capture.catalogs.filter(
       ({ path }, i) => i === 0 || written.has(path),
     )) {

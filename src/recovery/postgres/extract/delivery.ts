@@ -1,7 +1,7 @@
+import { formatLsn } from "../../../support/format.ts";
 import type { ExtractSink, Gap, LostTransaction, RowChange } from "../../engine-recovery.ts";
 import type { Tape } from "../heap/tape.ts";
 import { ToastChunks } from "../heap/tuple.ts";
-import { formatLsn } from "../wal/log.ts";
 import type { Gaps } from "./gaps.ts";
 import type { Change, PendingTransaction } from "./pending.ts";
 import type { RowContext, RowPrinter } from "./rows.ts";

@@ -1,17 +1,23 @@
+import { debuglog } from "node:util";
 import { messageOf, UserError } from "../../../support/errors.ts";
+import { formatLsn } from "../../../support/format.ts";
 import type { Extracted, ExtractSink, Gap, Progress } from "../../engine-recovery.ts";
 import { checkFiles, readManifest } from "../../manifest.ts";
-import { type Capture, fromDetail, LOSER_WAL, logIn } from "../bundle.ts";
+import { type Capture, fromDetail, isFromGuard, LOSER_WAL, logIn, unloggedGaps } from "../bundle.ts";
 import { Tape } from "../heap/tape.ts";
 import { ScratchServer } from "../text/scratch-server.ts";
-import { formatLsn, type WalLog } from "../wal/log.ts";
+import type { WalLog } from "../wal/log.ts";
 import { LogProblem } from "../wal/reader.ts";
 import { logGaps, type Survey, surveySoundLog } from "../wal/survey.ts";
 import { Catalogs } from "./catalogs.ts";
 import { Delivery } from "./delivery.ts";
 import { Gaps } from "./gaps.ts";
+import { describeGuardBundle } from "./guard-bundle.ts";
 import { RowPrinter } from "./rows.ts";
 import { Scan } from "./scan.ts";
+
+/** NODE_DEBUG=splitguard shows where the time goes. */
+const debug = debuglog("splitguard");
 
 export async function extract(bundleDir: string, sink: ExtractSink, progress: Progress): Promise<Extracted> {
   const manifest = await readManifest(bundleDir);
@@ -21,29 +27,42 @@ export async function extract(bundleDir: string, sink: ExtractSink, progress: Pr
   progress("checking files", 1, 1);
   let capture: Capture;
   try {
-    capture = fromDetail(manifest.detail);
+    capture = isFromGuard(manifest.detail)
+      ? await describeGuardBundle(bundleDir, manifest)
+      : fromDetail(manifest.detail);
   } catch (error) {
     gaps.add({ kind: "corrupt-file", message: `the bundle's description cannot be used: ${messageOf(error)}` });
     return { commits: {}, acknowledgementUnknown: false };
   }
-  for (const gap of [...capture.gaps, ...unloggedGaps(capture)]) gaps.add(gap);
+  for (const gap of [...capture.gaps, ...unloggedGaps(capture.unlogged)]) gaps.add(gap);
   const { fork, start = capture.log.start, commits } = capture;
   const extracted = { commits, acknowledgementUnknown: capture.synchronous ?? true };
-  if (fork === undefined)
+  if (fork === undefined && !capture.gaps.some(({ kind }) => kind === "fork-unknown"))
     gaps.add({ kind: "fork-unknown", message: "the fork was not found, so no row can be called lost" });
   if (fork === undefined || fork >= capture.log.end) return extracted;
 
   const log = logIn(bundleDir, LOSER_WAL, capture.log);
+  const startedMs = performance.now();
   const survey = surveySoundLog(log, start, fork, (done, total) => progress("checking WAL", done, total));
-  for (const gap of [...logGaps(log, survey), ...preparedGaps(survey)]) gaps.add(gap);
+  debug("scan: %d ms to check the WAL", performance.now() - startedMs);
+  const unread = [...logGaps(log, survey), ...capture.gaps.filter(({ kind }) => kind === "missing-log")];
+  if (unread.length === 0 && survey.commits < (commits[manifest.loser] ?? 0)) {
+    unread.push({
+      kind: "corrupt-log",
+      message: `the log shows ${survey.commits} of the ${commits[manifest.loser]} commits that it was saved with`,
+    });
+  }
+  const isNew = (gap: Gap) => !capture.gaps.some(({ message }) => message === gap.message);
+  for (const gap of [...unread.filter(isNew), ...preparedGaps(survey)]) gaps.add(gap);
   if (survey.oldestLostXid !== undefined) {
     const catalogs = new Catalogs(bundleDir, capture, log, survey, (gap) => gaps.add(gap));
     await decode(log, survey, catalogs, sink, gaps, progress);
   }
   gaps.close();
   // A damaged log shows fewer commits than the capture counted.
-  const counted = Math.max(survey.commits, commits[manifest.loser] ?? 0);
-  return { ...extracted, fork: formatLsn(fork), commits: { ...commits, [manifest.loser]: counted } };
+  if (survey.commits > 0 || unread.length === 0)
+    commits[manifest.loser] = Math.max(survey.commits, commits[manifest.loser] ?? 0);
+  return { ...extracted, fork: formatLsn(fork) };
 }
 
 async function decode(
@@ -59,7 +78,13 @@ async function decode(
   try {
     const scan = new Scan(survey, catalogs, tape);
     const delivery = new Delivery(sink, gaps, new RowPrinter(server, tape), scan.targets, tape);
-    for (const transaction of upToProblem(scan.transactions(log, progress), gaps)) await delivery.add(transaction);
+    let scanMs = -performance.now();
+    for (const transaction of upToProblem(scan.transactions(log, progress), gaps)) {
+      scanMs += performance.now();
+      await delivery.add(transaction);
+      scanMs -= performance.now();
+    }
+    debug("scan: %d ms to gather tuples", scanMs + performance.now());
     await delivery.flush();
     progress("decoding WAL", survey.end - survey.from, survey.end - survey.from);
   } finally {
@@ -80,20 +105,6 @@ function* upToProblem<Item>(items: Generator<Item>, gaps: Gaps): Generator<Item>
       message: `decoding stopped: ${messageOf(error)}`,
     });
   }
-}
-
-function unloggedGaps({ unlogged }: Capture): Gap[] {
-  return unlogged
-    .filter(({ rows }) => rows !== 0)
-    .map(({ database, table, path, rows }) => {
-      const copy = path ? `its ${rows} rows are in ${path}` : "the bundle has no copy of it";
-      return {
-        kind: "unlogged-table",
-        database,
-        table,
-        message: `${table} is unlogged, so WAL lacks its changes; ${copy}`,
-      };
-    });
 }
 
 function preparedGaps({ prepared, fork }: Survey): Gap[] {

@@ -1,9 +1,10 @@
+import { formatLsn } from "../../../support/format.ts";
 import type { Gap, Progress } from "../../engine-recovery.ts";
 import { SchemaChanges } from "../catalog/schema-changes.ts";
 import { HeapDecoder, type Operation } from "../heap/decoder.ts";
 import type { Ref, Tape } from "../heap/tape.ts";
 import type { RelationFile } from "../wal/files.ts";
-import { formatLsn, type WalLog } from "../wal/log.ts";
+import type { WalLog } from "../wal/log.ts";
 import { WalReader } from "../wal/reader.ts";
 import { commitTime, isCommit, Rmgr, readOutcome, type WalRecord } from "../wal/record.ts";
 import { PROGRESS_BYTES, type Survey } from "../wal/survey.ts";

@@ -17,9 +17,7 @@ export interface WalLog {
   end: number;
 }
 
-const hex = (value: number, digits = 1) => value.toString(16).toUpperCase().padStart(digits, "0");
-
-export const formatLsn = (lsn: number) => `${hex(Math.floor(lsn / LOW))}/${hex(lsn % LOW)}`;
+const hex = (value: number, digits: number) => value.toString(16).toUpperCase().padStart(digits, "0");
 
 export function parseLsn(text: string): number {
   const [, high, low] = /^([0-9A-F]{1,8})\/([0-9A-F]{1,8})$/i.exec(text) ?? [];

@@ -1,7 +1,8 @@
 import { closeSync, openSync, readSync } from "node:fs";
 import { join } from "node:path";
 import { crc32c } from "@node-rs/crc32";
-import { formatLsn, PAGE_BYTES, readLsn, roundDown, segmentName, type WalLog } from "./log.ts";
+import { formatLsn } from "../../../support/format.ts";
+import { PAGE_BYTES, readLsn, roundDown, segmentName, type WalLog } from "./log.ts";
 import { RECORD_HEADER_BYTES, Rmgr, WalRecord } from "./record.ts";
 
 const MAJOR_BY_MAGIC = new Map([
@@ -55,6 +56,13 @@ export class WalReader {
     this.position = roundDown(from, PAGE_BYTES);
   }
 
+  /** Starts again, as the constructor does. */
+  restart(from: number): void {
+    this.position = roundDown(from, PAGE_BYTES);
+    this.problem = undefined;
+    this.#previous = 0;
+  }
+
   next(): boolean {
     if (this.problem) return false;
     try {
@@ -82,7 +90,10 @@ export class WalReader {
       at = 0;
     }
     if (after > end) return this.#endsInside(lsn, length);
-    if (this.#previous && readLsn(bytes, at + 8) !== this.#previous) throw corrupt(lsn, "a record of another log");
+    const previous = readLsn(bytes, at + 8);
+    // No checksum covers a page's header, so a damaged one could make the first record seem to be a later one.
+    if (this.#previous ? previous !== this.#previous : previous >= this.position)
+      throw corrupt(lsn, "a record out of sequence");
     if (this.#checksums && !checksumMatches(bytes, at, length)) throw corrupt(lsn, "a record fails its checksum");
     const { record } = this;
     if (!record.load(lsn, bytes, at, length)) throw corrupt(lsn, "a malformed record");

@@ -1,6 +1,7 @@
+import { formatLsn } from "../../../support/format.ts";
 import type { Gap } from "../../engine-recovery.ts";
 import { RelationFiles } from "./files.ts";
-import { formatLsn, PAGE_BYTES, roundDown, type WalLog, xidPrecedes } from "./log.ts";
+import { PAGE_BYTES, roundDown, type WalLog, xidPrecedes } from "./log.ts";
 import { type LogProblem, WalReader } from "./reader.ts";
 import {
   HEAP2_MULTI_INSERT,

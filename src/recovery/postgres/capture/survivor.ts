@@ -1,6 +1,5 @@
-import type { Endpoint } from "../../../config/logins.ts";
-import type { Progress } from "../../engine-recovery.ts";
-import { SURVIVOR_WAL } from "../bundle.ts";
+import type { PreserveJob, Progress } from "../../engine-recovery.ts";
+import { type Capture, SURVIVOR_WAL } from "../bundle.ts";
 import { type Comparison, compareLogs } from "../wal/fork.ts";
 import { historyFork, PAGE_BYTES, roundDown, type WalLog } from "../wal/log.ts";
 import { Survey } from "../wal/survey.ts";
@@ -20,13 +19,13 @@ export interface Fork {
 }
 
 /** The survivor's log: the proof of the fork, and what it committed since. No failure here stops a capture. */
-export class SurvivorLog {
-  readonly #endpoint: Endpoint;
+export class Survivor {
+  readonly #endpoint: PreserveJob["survivor"];
   readonly identity: Identity;
   readonly #bundle: BundleFolder;
   readonly #progress: Progress;
 
-  constructor(endpoint: Endpoint, identity: Identity, bundle: BundleFolder, progress: Progress) {
+  constructor(endpoint: PreserveJob["survivor"], identity: Identity, bundle: BundleFolder, progress: Progress) {
     this.#endpoint = endpoint;
     this.identity = identity;
     this.#bundle = bundle;
@@ -37,14 +36,15 @@ export class SurvivorLog {
   async findFork(loser: WalLog, reachLoser: (lsn: number) => Promise<boolean>): Promise<Fork | undefined> {
     const hint = historyFork(loser.timelines, this.identity.timelines);
     const latest = Math.min(hint ?? Infinity, loser.end, this.identity.end);
-    const copy = this.#copyAt(latest - 1);
+    const copy = this.#copyOf(LogCopy.emptyAt(this.identity, latest - 1));
     const { log } = copy;
     const end = Math.min(this.identity.end, roundDown(latest + LOOK_AHEAD_BYTES, PAGE_BYTES));
     await copy.extendTo(this.#endpoint, this.identity, end).catch(() => {});
     let found: Comparison | undefined;
     while (log.end >= latest && (await reachLoser(log.start))) {
       found = compareLogs(loser, log, log.start);
-      if (found.proven || log.start === 0 || !(await copy.reach(log.start - 1, [this.#endpoint]))) break;
+      if (found.proven || log.start === 0 || !(await copy.reach(log.start - 1, this.#endpoint).catch(() => false)))
+        break;
     }
     if (found?.sharedUpTo) return { lsn: found.sharedUpTo, differ: found.differ };
     // The histories stand alone when the records before them are gone, unless records contradict them.
@@ -52,17 +52,27 @@ export class SurvivorLog {
     return hint === undefined || contradicted ? undefined : { lsn: latest, differ: latest < loser.end };
   }
 
-  async saveSince(fork: number): Promise<{ log: WalLog; commits: number } | undefined> {
-    const copy = this.#copyAt(fork);
-    const end = Math.min(this.identity.end, roundDown(fork + MAX_BYTES_SINCE_FORK, copy.log.segmentBytes));
-    await copy.saveHistory(this.identity).catch(() => {});
-    await copy.extendTo(this.#endpoint, this.identity, end).catch(() => {});
-    if (copy.log.end < fork) return undefined;
-    return { log: copy.log, commits: new Survey(copy.log, fork, fork).commits };
+  /** Saves its log since the fork, and counts its commits there. */
+  async saveSinceFork(capture: Capture): Promise<void> {
+    const { fork, survivorLog: earlier } = capture;
+    if (fork === undefined) return;
+    const [endpoint, { identity }] = [this.#endpoint, this];
+    const fresh = LogCopy.emptyAt(identity, fork);
+    const kept = earlier?.start === fresh.start ? this.#copyOf(earlier) : undefined;
+    const continued = await kept?.isContinuedBy(endpoint, identity).catch(() => false);
+    const copy = kept && continued ? kept : this.#copyOf(fresh);
+    const end = Math.min(identity.end, roundDown(fork + MAX_BYTES_SINCE_FORK, PAGE_BYTES));
+    await copy
+      .extendTo(endpoint, identity, end)
+      .then(() => copy.saveHistory(identity))
+      .catch(() => {});
+    if (copy.log.end < Math.min(fork + 1, identity.end)) return;
+    capture.survivorLog = copy.log;
+    capture.commits[endpoint.node] = new Survey(copy.log, fork, fork).commits;
   }
 
-  #copyAt(lsn: number): LogCopy {
+  #copyOf(log: Capture["log"]): LogCopy {
     const progress = (done: number, total: number) => this.#progress("saving the survivor's WAL", done, total);
-    return new LogCopy(this.#bundle, SURVIVOR_WAL, LogCopy.emptyAt(this.identity, lsn), progress);
+    return new LogCopy(this.#bundle, SURVIVOR_WAL, log, progress);
   }
 }
