@@ -68,7 +68,7 @@ type Split = Awaited<ReturnType<typeof splitBrain>>;
 
 async function recover(lab: Lab, { bundleDir, survivor, commits }: Split) {
   const out = join(lab.dir, "out");
-  const command = [process.execPath, "--import", PRINT_PEAK_MEMORY, SPLITGUARD, "recover", bundleDir, "--out", out];
+  const command = [...SPLITGUARD.toSpliced(1, 0, "--import", PRINT_PEAK_MEMORY), "recover", bundleDir, "--out", out];
   const env = { NODE_DEBUG: "splitguard", SPLITGUARD_PG_BIN: survivor.binDir };
   let stderr = "";
   const totalSeconds = await seconds(async () => {

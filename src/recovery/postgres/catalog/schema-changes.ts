@@ -17,9 +17,15 @@ const EVENTS = [
   { event: "dropped", kind: "ddl" },
 ] as const;
 
+export const materializedViewGap = (table: string): Gap => ({
+  kind: "materialized-view",
+  table,
+  message: `the materialized view ${table} was refreshed or changed`,
+});
+
 /** Says in a DBA's terms what one transaction's catalog writes amount to. */
 export class SchemaChanges {
-  readonly #relations = new Map<number, { table: string; rank: number; index: boolean }>();
+  readonly #relations = new Map<number, { table: string; rank: number; relkind: string }>();
   readonly #catalogs = new Set<string>();
   #temporary = false;
 
@@ -38,9 +44,11 @@ export class SchemaChanges {
 
   gaps(): Gap[] {
     const relations = [...this.#relations.values()];
+    const tables = relations.filter(({ relkind }) => relkind !== "i");
     // Indexes come and go with their tables, so they are named only when nothing else is.
-    const named = relations.some(({ index }) => !index) ? relations.filter(({ index }) => !index) : relations;
-    const gaps: Gap[] = named.map(({ table, rank }) => {
+    const named = tables.length > 0 ? tables : relations;
+    const gaps: Gap[] = named.map(({ table, rank, relkind }) => {
+      if (relkind === "m") return materializedViewGap(table);
       const { event, kind } = EVENTS[rank] ?? EVENTS[0];
       return { kind, table, message: `${table} was ${event}` };
     });
@@ -75,7 +83,7 @@ export class SchemaChanges {
     const rank = EVENTS.findIndex((known) => known.event === event);
     const known = this.#relations.get(relation.oid);
     if (!known || known.rank < rank)
-      this.#relations.set(relation.oid, { table: catalog.nameOf(relation), rank, index: relation.relkind === "i" });
+      this.#relations.set(relation.oid, { table: catalog.nameOf(relation), rank, relkind: relation.relkind });
   }
 }
 

@@ -1,5 +1,6 @@
 import type { Gap, Row, Table } from "../../engine-recovery.ts";
 import { type Attribute, type Catalog, FIRST_USER_OID, type Relation, storageOf } from "../catalog/catalog.ts";
+import { materializedViewGap } from "../catalog/schema-changes.ts";
 import { type Storage, Undecodable } from "../heap/tuple.ts";
 import { constraintsKey } from "../replay-catalog.ts";
 import type { Print } from "../text/containers.ts";
@@ -63,9 +64,7 @@ function resolve(file: RelationFile, catalog: Catalog): Target {
   if (owner.relrewrite) return { kind: "copy" };
   if (owner.oid < FIRST_USER_OID) return { kind: "catalog", catalog, relation };
   const table = catalog.nameOf(owner);
-  if (owner.relkind === "m") {
-    return { kind: "gap", gap: { kind: "materialized-view", table, message: `${table} was refreshed` } };
-  }
+  if (owner.relkind === "m") return { kind: "gap", gap: materializedViewGap(table) };
   if (relation.relkind === "t") return { kind: "toast", relation: relation.oid };
   try {
     return layoutOf(catalog, relation, schema);
