@@ -197,3 +197,45 @@ test("pgbench's balances still add up after a replay onto a survivor that ran it
   expect(await history()).toBe(800);
   expect(await pair.survivor.value(totals)).toBe(1);
 });
+
+test("a transaction that arrives in parts is replayed whole, or held whole", async () => {
+  const pair = await split(lab, (primary) =>
+    primary.query(`CREATE TABLE parents (id int PRIMARY KEY);
+      CREATE TABLE children (id int PRIMARY KEY, parent int REFERENCES parents DEFERRABLE INITIALLY DEFERRED)`),
+  );
+  await commitEach(pair.loser, [
+    "INSERT INTO children SELECT generate_series(1, 51000), 1; INSERT INTO parents VALUES (1)",
+    "DELETE FROM children WHERE id = 1",
+  ]);
+  await pair.preserve();
+  await pair.survivor.query("INSERT INTO children VALUES (51000, NULL)");
+  const held = await pair.recover();
+  expect(held.summary.rows).toMatchObject({ total: 51002, conflict: 1, held: 51001 });
+  expect(held.summary.transactions).toMatchObject({ total: 2, conflict: 1, held: 1 });
+  const unchecked = await pair.recover({ compare: false });
+  expect(await unchecked.apply()).toMatchObject({ applied: 0, held: 2 });
+  await pair.survivor.query("DELETE FROM children");
+  await unchecked.psql();
+  expect(await tables(pair.survivor)).toEqual(await tables(pair.loser));
+});
+
+test("rows that follow a TRUNCATE, or that need a lost column, are held", async () => {
+  const pair = await split(lab, (primary) =>
+    primary.query(
+      "CREATE TABLE prices (n int); INSERT INTO prices VALUES (1); CREATE TABLE notes (id int PRIMARY KEY)",
+    ),
+  );
+  await commitEach(pair.loser, [
+    "INSERT INTO notes VALUES (1)",
+    "TRUNCATE prices",
+    "INSERT INTO prices VALUES (2)",
+    "ALTER TABLE notes ADD body text",
+    "INSERT INTO notes VALUES (2, 'new')",
+  ]);
+  await pair.preserve();
+  const out = await pair.recover();
+  expect(out.summary.complete).toBe(false);
+  expect(out.rows.map(({ status }) => status)).toEqual(["clean", "held", "held"]);
+  await out.psql();
+  expect(await tables(pair.survivor)).toEqual({ notes: ["(1)"], prices: ["(1)"] });
+});

@@ -185,7 +185,7 @@ export class ReconcilePlaybook implements Reconciler {
 
   #start(job: Job, facts: Facts, run: (signal: AbortSignal) => Promise<void>): void {
     const { id, cluster } = facts.incident;
-    const timeout = AbortSignal.timeout(Math.min(this.#runtime.config.recovery.timeout, 2 ** 31 - 1));
+    const timeout = AbortSignal.timeout(this.#runtime.config.recovery.timeout);
     const work = this.#work(facts);
     void this.#jobsOf(id)
       .start(
@@ -225,7 +225,7 @@ export class ReconcilePlaybook implements Reconciler {
           .flatMap(({ node, outcome, reconciliation }) => (outcome || reconciliation?.rejoined_at ? [] : [node])),
       ),
       can: { copy: evidence !== undefined, replay: replay !== undefined, upload: upload_command !== undefined },
-      rebuilder: rebuild_command ? "command" : link?.authority.rebuild && "manager",
+      rebuilder: link?.authority.rebuild ? "manager" : rebuild_command && "command",
       rebuildAfterMs: rebuild_after,
     });
   }

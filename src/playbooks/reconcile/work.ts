@@ -14,9 +14,10 @@ import type { Runtime } from "../../runtime.ts";
 import { splitAddress } from "../../support/address.ts";
 import { isoNow } from "../../support/clock.ts";
 import { messageOf } from "../../support/errors.ts";
+import { runCommand } from "../../support/run-command.ts";
 import { counted } from "../../support/words.ts";
 import { inChild } from "./child.ts";
-import { runCommand } from "./command.ts";
+import type { CommandValues } from "./config.ts";
 import { placesOf } from "./places.ts";
 
 /** Across the fleet. Copies race a rewind, so many run at once; decoding takes a core and much memory. */
@@ -134,7 +135,7 @@ export class Work {
 
   async upload(signal: AbortSignal): Promise<void> {
     const { config, clock } = this.#runtime;
-    if (config.recovery.upload_command) await runCommand(config.recovery.upload_command, this.#variables(), signal);
+    if (config.recovery.upload_command) await this.#command(config.recovery.upload_command, signal);
     await this.note((record) => {
       record.uploaded_at = isoNow(clock);
       if (record.lost) record.error = undefined;
@@ -163,8 +164,8 @@ export class Work {
     const { config, clock } = this.#runtime;
     const { link } = this.#cluster;
     const { node, incident } = this.#facts;
-    const command = config.recovery.rebuild_command;
-    if (command) await runCommand(command, this.#variables(), signal);
+    const command = this.#facts.rebuilder === "command" && config.recovery.rebuild_command;
+    if (command) await this.#command(command, signal);
     else await link?.authority.rebuild?.(link.cluster, node?.member ?? incident.node);
     await this.note((record, draft) => {
       Object.assign(record, { waiting_since: isoNow(clock), error: undefined });
@@ -199,19 +200,26 @@ export class Work {
     return endpointFor(address, login, this.#cluster.settings.logins);
   }
 
-  #variables(): Record<string, string> {
-    const { incident, leader } = this.#facts;
-    const placeOf = (prefix: string, address: string) => {
-      const { host, port } = splitAddress(address);
-      return { [`${prefix}HOST`]: host, [`${prefix}PORT`]: String(port) };
+  /** Each value is a placeholder, and also an environment variable for values that are no plain word. */
+  async #command({ words, cwd }: { words: string[]; cwd: string }, signal: AbortSignal): Promise<void> {
+    const { incident, leader, snapshot } = this.#facts;
+    const node = splitAddress(incident.address);
+    const survivor = leader && splitAddress(leader.address);
+    const values: CommandValues = {
+      incident: incident.id,
+      cluster: incident.cluster,
+      engine: snapshot.engine,
+      node: incident.node,
+      host: node.host,
+      port: String(node.port),
+      survivor: leader?.name,
+      survivor_host: survivor?.host,
+      survivor_port: survivor?.port.toString(),
+      evidence_dir: this.#places.bundleDir,
     };
-    return {
-      INCIDENT: incident.id,
-      CLUSTER: incident.cluster,
-      NODE: incident.node,
-      ...placeOf("", incident.address),
-      ...(leader && { SURVIVOR: leader.name, ...placeOf("SURVIVOR_", leader.address) }),
-      EVIDENCE_DIR: this.#places.bundleDir,
-    };
+    const env = Object.fromEntries(
+      Object.entries(values).map(([name, value]) => [`SPLITGUARD_${name.toUpperCase()}`, value ?? ""]),
+    );
+    await runCommand(words, { values, env, cwd, signal, timeoutMs: this.#runtime.config.recovery.timeout });
   }
 }

@@ -1,0 +1,175 @@
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import {
+  type Etcd,
+  Lab,
+  type PatroniNode,
+  type Shard,
+  type Splitguard,
+  startEtcd,
+  startLedger,
+  startShard,
+  startSplitguard,
+  waitFor,
+} from "../../lab/index.ts";
+import { kindsOf, succeed, untilIncident, untilPlan } from "./incident.ts";
+import { readRows } from "./split.ts";
+
+const lab = new Lab();
+let etcd: Etcd;
+let shard: Shard;
+let splitguard: Splitguard;
+
+beforeAll(async () => {
+  etcd = await startEtcd(lab, { members: 1 });
+  shard = await startShard(lab, { etcd, nodes: 2 });
+  splitguard = await startSplitguard(lab, { etcd, provision: [shard], config: { mode: "approve" } });
+});
+afterAll(() => lab.stop());
+
+/** Freezes the leader's agent under a writing client, and waits for the other node to take over. */
+async function splitBrain(mode: string) {
+  const loser = await shard.waitHealthy();
+  await splitguard.reload({ mode });
+  await splitguard.waitWatching(shard);
+  const known = (await splitguard.incidents()).map(({ id }) => id);
+  const ledger = await startLedger(loser.postgres, { rate: 50 });
+  loser.freeze();
+  const survivor = await shard.leader({ not: loser });
+  const { id } = await untilIncident(splitguard, "evidence", (one) => !known.includes(one.id) && one.evidence_dir);
+  return { id, loser, survivor, ledger };
+}
+
+async function restartAgent(node: PatroniNode) {
+  await node.kill();
+  node.agent.start();
+}
+
+async function approveFence(id: string) {
+  await untilPlan(splitguard, "fence");
+  await succeed(splitguard, "approve", id, "--yes");
+  await untilIncident(splitguard, "a fence", ({ fence }) => fence?.status === "verified");
+}
+
+async function expectResolvedWithNoTrace({ postgres }: PatroniNode) {
+  const incident = await untilIncident(splitguard, "resolved", ({ state }) => state === "resolved");
+  expect(await postgres.value("SELECT status FROM pg_stat_wal_receiver")).toBe("streaming");
+  for (const file of ["postgresql.auto.conf", "pg_hba.conf"]) {
+    expect(readFileSync(join(postgres.dataDir, file), "utf8")).not.toMatch(/splitguard/i);
+  }
+  return incident;
+}
+
+/** About one thaw in several, Patroni 3.0 overwrites the leader key from its stale cache. That has a test of its own. */
+async function fenceThenThaw() {
+  for (;;) {
+    const split = await splitBrain("approve");
+    const { id, loser, ledger } = split;
+    const early = await untilIncident(
+      splitguard,
+      "counted commits",
+      (one) => one.reconciliation?.commits?.[loser.name],
+    );
+    expect(early.reconciliation).toMatchObject({ evidence: "verified", final: false });
+    await approveFence(id);
+    loser.thaw();
+    await ledger.stop();
+    const outcome = await waitFor("the agent to act", async () => {
+      if ((await splitguard.metrics()).get("splitguard_lease_holder", { node: loser.name })) return "retook";
+      return (await splitguard.metrics()).get("pg_is_in_recovery", { node: loser.name }) && "demoted";
+    });
+    if (outcome === "demoted") return split;
+    await shard.waitHealthy();
+    for (const open of await splitguard.incidents()) await splitguard.cli("close", open.id);
+  }
+}
+
+test("S8: thawing Patroni right after the fence loses no evidence, and the rows come back on approval", async () => {
+  const { id, loser, survivor, ledger } = await fenceThenThaw();
+  const lost = await ledger.lost(survivor.postgres);
+  expect(lost.length).toBeGreaterThan(0);
+
+  const { reconciliation } = await untilPlan(splitguard, "replay");
+  expect(reconciliation).toMatchObject({ final: true, gaps: [] });
+  expect(readRows(reconciliation.recovery_dir).map(({ after }) => Number(after.id))).toEqual(
+    expect.arrayContaining(lost),
+  );
+  await splitguard.restart();
+  expect(await ledger.lost(survivor.postgres)).toEqual(lost);
+  await succeed(splitguard, "approve", id, "--yes");
+
+  await untilPlan(splitguard, "release");
+  expect(await ledger.lost(survivor.postgres)).toEqual([]);
+  await succeed(splitguard, "rejoin", id, "--yes");
+  await expectResolvedWithNoTrace(loser);
+  expect(await succeed(splitguard, "postmortem", id)).toMatch(
+    /## Timeline[\s\S]*Replayed \d+ transactions[\s\S]*Resolved/,
+  );
+});
+
+test("in auto, the node is let back in with no approval, and only after its evidence is final", async () => {
+  const { id, loser, survivor, ledger } = await splitBrain("auto");
+  await restartAgent(loser);
+  await ledger.stop();
+  const rejoined = await untilIncident(splitguard, "a rejoin", ({ reconciliation }) => reconciliation?.rejoined_at);
+  const order = kindsOf(rejoined).filter((kind) =>
+    ["evidence-final", "approved", "fence-lifted", "rejoined"].includes(kind),
+  );
+  expect([...new Set(order)]).toEqual(["evidence-final", "fence-lifted", "rejoined"]);
+  // A commit may be in flight at the fence, unknown to its client and to the standby.
+  if (rejoined.reconciliation.outstanding.transactions > 0) await succeed(splitguard, "replay", id, "--yes");
+  await expectResolvedWithNoTrace(loser);
+  expect(await ledger.lost(survivor.postgres)).toEqual([]);
+});
+
+test("Patroni rebuilds the node on approval, and its rows are replayed from the evidence afterwards", async () => {
+  const { id, loser, survivor, ledger } = await splitBrain("approve");
+  await approveFence(id);
+  await ledger.stop();
+  await untilPlan(splitguard, "replay");
+  const oldFile = join(loser.postgres.dataDir, "left-behind");
+  writeFileSync(oldFile, "");
+  await restartAgent(loser);
+  await splitguard.waitForMetric("pg_is_in_recovery", { node: loser.name }, 1);
+  await waitFor("the rebuild to be accepted", () => succeed(splitguard, "rejoin", id, "--rebuild", "--yes"));
+  const rejoined = await untilIncident(splitguard, "a rejoin", ({ reconciliation }) => reconciliation?.rejoined_at);
+  expect(existsSync(oldFile)).toBe(false);
+  expect(rejoined.outcome).toBeUndefined();
+  expect(await ledger.lost(survivor.postgres)).not.toEqual([]);
+
+  await succeed(splitguard, "replay", id, "--yes");
+  expect(await ledger.lost(survivor.postgres)).toEqual([]);
+  await expectResolvedWithNoTrace(loser);
+});
+
+test("S8: a rewind that wins the race reads incomplete, and keeps the incident open", async () => {
+  const { id, loser, ledger } = await splitBrain("observe");
+  await untilIncident(splitguard, "counted commits", (one) => one.reconciliation?.commits?.[loser.name]);
+  await splitguard.kill();
+  await ledger.waitForAcks(5);
+  await restartAgent(loser);
+  await shard.waitHealthy();
+  await ledger.stop();
+  await splitguard.start();
+  const incident = await untilIncident(splitguard, "an end", ({ reconciliation: one }) => one?.rejoined_at && one.lost);
+  expect(incident.reconciliation.gaps).toEqual([expect.stringContaining("missing-log")]);
+  expect(incident.reconciliation.lost.rows).toBeGreaterThan(0);
+  expect(incident.state).toBe("reconciling");
+  const recovered = await splitguard.cli("recover", incident.evidence_dir, "--out", lab.mkdir("out"));
+  expect(recovered).toMatchObject({ exitCode: 2, stdout: expect.stringMatching(/clean[\s\S]*Incomplete/) });
+  expect((await splitguard.cli("replay", id, "--yes")).stderr).toContain("observe");
+});
+
+test("S2: when the old leader overwrites the leader key, the writes of its successor are saved in turn", async () => {
+  for (const open of await splitguard.incidents()) await splitguard.cli("close", open.id);
+  const { id, loser, survivor, ledger } = await splitBrain("auto");
+  await ledger.stop();
+  await untilIncident(splitguard, "final evidence", ({ reconciliation }) => reconciliation.final);
+  await survivor.postgres.query("INSERT INTO ledger VALUES (-1, 'only on the successor')");
+  // What a woken agent does from its stale cache. Its PostgreSQL is still a primary.
+  await etcd.put(`${shard.keyPrefix}leader`, loser.name);
+  const turned = await untilIncident(splitguard, "turned around", (one) => one.id !== id && one.reconciliation?.lost);
+  expect(turned).toMatchObject({ node: survivor.name, survivor: loser.name });
+  expect(readRows(turned.reconciliation.recovery_dir).map(({ after }) => after.id)).toEqual(["-1"]);
+});
