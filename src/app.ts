@@ -24,6 +24,7 @@ import { layersFor } from "./playbooks/layers/index.ts";
 import { reconcileFeature } from "./playbooks/reconcile/feature.ts";
 import { routersFeature } from "./routers/feature.ts";
 import type { Feature, Runtime } from "./runtime.ts";
+import { personOf } from "./slack/config.ts";
 import { slackFeature } from "./slack/feature.ts";
 import { splitAddress } from "./support/address.ts";
 import { systemClock } from "./support/clock.ts";
@@ -46,7 +47,7 @@ const FEATURES: ((runtime: Runtime) => Feature | Promise<Feature>)[] = [
   drillsFeature,
 ];
 
-const NEED_RESTART = ["listen", "data_dir", "instance"] as const;
+const NEED_RESTART = ["listen", "data_dir", "instance", "replication"] as const;
 
 export interface App {
   /** Rejects, and changes nothing, when the config is wrong. */
@@ -63,16 +64,26 @@ export async function startApp(configFile: string, listen: string | undefined, l
   const registry = new Registry();
   const features: Feature[] = [];
 
+  const folder = new FolderJournal(journalDirOf(config.data_dir), log);
+  const replica =
+    config.replication &&
+    new (await import("./replication/replica.ts")).Replica(config.replication, config.instance, folder, log);
+  await replica?.prepare();
+  const layoutFor = async (source: Config) => ({
+    ...(await layoutOf(source)),
+    watches: replica?.watches.bind(replica),
+  });
+
   const watchdog = assembleWatchdog({
-    layout: await layoutOf(config),
-    journal: new FolderJournal(journalDirOf(config.data_dir), log),
+    layout: await layoutFor(config),
+    journal: replica?.journal ?? folder,
     clock: systemClock,
     log,
     randomHex: () => randomBytes(4).toString("hex"),
     policy: () => config,
-    approvals: () => config.approvals,
+    approvals: () => ({ ...config.approvals, personOf: (actor) => personOf(config.slack, actor) }),
     layersFor: (cluster) => layersFor(runtime, cluster),
-    actsOn: () => true,
+    actsOn: (cluster) => replica?.actsOn(cluster) ?? true,
     reconciler: () => features.find(({ reconciler }) => reconciler)?.reconciler,
     onRefusal: ({ rule }) => refusals.inc({ rule }),
   });
@@ -94,7 +105,7 @@ export async function startApp(configFile: string, listen: string | undefined, l
       const next = loadConfig(configFile);
       const fixed = NEED_RESTART.find((key) => !isDeepStrictEqual(next[key], config[key]));
       if (fixed) throw new UserError(`${configFile}: ${fixed}: a change needs a restart`);
-      const [layout, nextTokens] = [await layoutOf(next), tokensOf(next)];
+      const [layout, nextTokens] = [await layoutFor(next), tokensOf(next)];
       server.renewTls(next);
       [config, tokens] = [next, nextTokens];
       fleet.configure(layout);
@@ -124,6 +135,7 @@ export async function startApp(configFile: string, listen: string | undefined, l
   runner.start();
   for (const feature of features) await feature.start?.();
   await fleet.firstSamples();
+  await replica?.start(runtime);
   ready = true;
   log.info({ url, clusters: fleet.size, mode: config.mode ?? "observe" }, "splitguard is ready");
 
@@ -133,6 +145,7 @@ export async function startApp(configFile: string, listen: string | undefined, l
       ready = false;
       await runner.stop();
       await Promise.all(features.map((feature) => feature.stop?.()));
+      await replica?.stop();
       await server.app.close();
       fleet.close();
       await journal.close();

@@ -21,6 +21,8 @@ export interface Authority {
   introduce(cluster: string, member: string, apiUrl: string | undefined): void;
   /** Stops asking after a member that is gone for good, or after the whole cluster. */
   forget(cluster: string, member: string | undefined): void;
+  /** Lets it spare the leases and agents of clusters that other instances watch. */
+  focus?(isWatched: (cluster: string) => boolean): void;
   /** Has the manager wipe the member and copy it anew from the leader. */
   rebuild?(cluster: string, member: string): Promise<void>;
   /** The store's own servers, as last polled. */

@@ -1,3 +1,4 @@
+import { unknownApproverTokens } from "../slack/config.ts";
 import { declaredClusters, enginesInUse } from "./clusters.ts";
 import type { Config } from "./schema.ts";
 
@@ -64,5 +65,5 @@ export function inconsistencies(config: Config): string[] {
     "token, or the administrator's",
     secrets.flatMap((secret) => secret?.reveal().trim() ?? []),
   );
-  return problems;
+  return [...problems, ...unknownApproverTokens(config.slack, ["admin", ...config.tokens.map(({ name }) => name)])];
 }

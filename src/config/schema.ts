@@ -8,6 +8,7 @@ import { drillsSchema } from "../drills/config.ts";
 import { hooksSchema } from "../hooks/config.ts";
 import { fenceLayersSchema } from "../playbooks/layers/config.ts";
 import { recoverySchema } from "../playbooks/reconcile/config.ts";
+import { replicationSchema } from "../replication/config.ts";
 import { routersSchema } from "../routers/config.ts";
 import { slackSchema } from "../slack/config.ts";
 import { address, duration, type FileFields, httpUrl } from "./fields.ts";
@@ -74,6 +75,7 @@ export const configSchema = (fields: FileFields) =>
       )
       .default([]),
     fence_layers: fenceLayersSchema(fields).prefault(["sql"]),
+    replication: replicationSchema(fields),
     hooks: hooksSchema(fields),
     alertmanager: alertmanagerSchema(fields),
     slack: slackSchema(fields),

@@ -11,6 +11,7 @@ export interface EtcdKeyValue {
   value?: string;
   create_revision?: string;
   mod_revision: string;
+  version?: string;
   lease?: string;
 }
 

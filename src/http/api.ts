@@ -100,7 +100,7 @@ function holdRoutes(app: FastifyInstance, { fleet, holds, log }: Runtime): void 
   app.get("/api/v1/holds", viewer, async () => holds.list());
   app.put<ClusterParams>("/api/v1/holds/:cluster", operator, async ({ params: { cluster }, body, actor }) => {
     const request = holding.parse(body);
-    if (cluster !== WHOLE_FLEET) fleet.find(cluster);
+    if (cluster !== WHOLE_FLEET && !fleet.has(cluster)) throw new UserError(`there is no cluster ${cluster}`, 404);
     const hold = await holds.place(cluster, request.for, request.reason, actor.name);
     log.info(hold, "placed a hold");
     return hold;

@@ -33,7 +33,7 @@ export function webhookFeature(runtime: Runtime): Feature {
           const { alerts, truncatedAlerts } = payload.parse(request.body);
           const enabled = runtime.config.triggers.includes("webhook");
           const wanted = new Map(
-            truncatedAlerts && enabled ? fleet.clusters.map(({ name }) => [name, "truncated alerts"]) : [],
+            truncatedAlerts && enabled ? fleet.names.map((name) => [name, "truncated alerts"]) : [],
           );
           for (const alert of alerts) {
             const cluster = String(alert.labels?.cluster);
@@ -43,7 +43,7 @@ export function webhookFeature(runtime: Runtime): Feature {
                 ? "resolved"
                 : !enabled
                   ? "disabled"
-                  : !fleet.get(cluster) && "unknown_cluster";
+                  : !fleet.has(cluster) && "unknown_cluster";
             received.inc({ result: unwanted || (repeated ? "duplicate" : "accepted") });
             if (!unwanted) wanted.set(cluster, String(alert.labels?.alertname ?? "an alert").slice(0, 200));
           }

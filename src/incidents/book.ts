@@ -4,7 +4,7 @@ import { type Clock, isoNow } from "../support/clock.ts";
 import type { Log } from "../support/log.ts";
 import type { Journal } from "./journal.ts";
 
-const INCIDENTS = "incidents";
+export const INCIDENTS = "incidents";
 /** A fence that fails for days must not grow its incident without end. The middle of the story is dropped. */
 const MAX_EVENTS = 500;
 

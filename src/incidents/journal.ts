@@ -5,11 +5,13 @@ export interface Journal {
   /**
    * Replaces a document with what `change` makes of the current one; `undefined` removes it, and the same object
    * leaves it alone. `change` may run more than once, so it must be pure; if it throws, so does this.
-   * Otherwise resolves with whether the result is durable. If not, it is kept in memory and written later.
+   * Otherwise resolves with whether the result is durable. If not, it is kept and written later.
+   * Among several instances, durable means that all of them can see it.
    */
   update<Doc>(collection: string, key: string, change: (current: Doc | undefined) => Doc | undefined): Promise<boolean>;
+  collections(): string[];
   onChange(listener: (collection: string, key: string) => void): void;
-  /** The last write succeeded. */
+  /** The last write reached a disk, here or in etcd. */
   readonly writable: boolean;
   close(): Promise<void>;
 }
@@ -42,6 +44,10 @@ export class MemoryJournal implements Journal {
 
   onChange(listener: (collection: string, key: string) => void): void {
     this.#listeners.push(listener);
+  }
+
+  collections(): string[] {
+    return [...this.#collections.keys()];
   }
 
   async close(): Promise<void> {}

@@ -8,6 +8,8 @@ export interface ApprovalSettings {
   readonly expire_after: number;
   /** How many different people must approve each kind of plan. */
   readonly required: Readonly<Record<Plan["kind"], number>>;
+  /** One name for the actors that are one person. */
+  personOf?(actor: string): string;
 }
 
 export type PlanOutline = Pick<Plan, "kind" | "term" | "steps" | "reason" | "destructive" | "status">;
@@ -50,7 +52,8 @@ export class Plans {
       if (plan.term !== (this.#termOf(incident.cluster) ?? plan.term)) {
         throw new UserError(`leadership has changed since plan ${planId} was proposed`, 409);
       }
-      if (plan.approvals.some((approval) => approval.actor === actor)) {
+      const { personOf = (name: string) => name } = this.#settings();
+      if (plan.approvals.some((approval) => personOf(approval.actor) === personOf(actor))) {
         throw new UserError(`${actor} has already approved plan ${planId}; it needs another person`, 409);
       }
       plan.approvals.push({ actor, at: isoNow(this.#clock) });

@@ -26,6 +26,8 @@ export interface FleetLayout {
   readonly declared: readonly ClusterSettings[];
   settingsFor(cluster: string, engine: EngineName): ClusterSettings;
   engineFor(settings: ClusterSettings): Engine;
+  /** Where instances split the fleet: whether this one probes the cluster. */
+  watches?(cluster: string): boolean;
 }
 
 export interface AuthorityLayout {
@@ -47,6 +49,8 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
   readonly #log: Log;
   readonly #clusters = new Map<string, ObservedCluster>();
   readonly #authorities = new Map<string, { settings: unknown; authority: Authority }>();
+  /** Clusters that other instances probe in place of this one. */
+  readonly #elsewhere = new Set<string>();
   readonly #recalling = pLimit(8);
   #layout: FleetLayout;
   #running = false;
@@ -65,8 +69,17 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
     return [...this.#clusters.values()];
   }
 
+  /** Of the whole fleet, with the clusters that other instances probe. */
+  get names(): string[] {
+    return [...this.#clusters.keys(), ...this.#elsewhere];
+  }
+
   get size(): number {
-    return this.#clusters.size;
+    return this.#clusters.size + this.#elsewhere.size;
+  }
+
+  has(name: string): boolean {
+    return this.#clusters.has(name) || this.#elsewhere.has(name);
   }
 
   get authorities(): Authority[] {
@@ -79,6 +92,8 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
 
   find(name: string): ObservedCluster {
     const cluster = this.get(name);
+    if (this.#elsewhere.has(name))
+      throw new UserError(`other instances watch ${name}; ask one that exports its metrics`, 421);
     if (!cluster) throw new UserError(`there is no cluster ${name}`, 404);
     return cluster;
   }
@@ -98,6 +113,7 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
         link: { authority, cluster: roster.authority.cluster },
       });
     }
+    for (const name of wanted.keys()) if (!this.#isWatched(name)) wanted.delete(name);
     for (const cluster of this.clusters) {
       const next = wanted.get(cluster.name);
       const same =
@@ -106,6 +122,11 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
       else this.#remove(cluster);
     }
     for (const { settings, link } of wanted.values()) this.#add(settings, link);
+  }
+
+  /** Call when the split between instances has changed. A discovered cluster comes back with its next report. */
+  reassign(): void {
+    this.configure(this.#layout);
   }
 
   /** Reads every authority once. */
@@ -176,6 +197,7 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
         remember: (value) => void this.#journal.update(AUTHORITIES, name, () => value),
       });
       this.#authorities.set(name, { settings, authority });
+      authority.focus?.((cluster) => !this.#elsewhere.has(cluster));
       if (this.#running) authority.follow((report) => this.#accept(authority, report));
     }
   }
@@ -211,6 +233,7 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
     let cluster = this.get(name);
     if (!cluster?.link) {
       if (report.members.length === 0) return;
+      if (!this.#isWatched(name)) return;
       if (cluster) this.#remove(cluster);
       cluster = this.#add(this.#layout.settingsFor(name, authority.engine), { authority, cluster: report.cluster });
       this.#log.info({ cluster: name, authority: authority.name }, "found a cluster");
@@ -218,6 +241,17 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
     const first = cluster.report?.leadership.lineage === undefined && report.leadership.lineage !== undefined;
     cluster.accept(report);
     if (first && this.#running) this.#recall(cluster);
+  }
+
+  #isWatched(name: string): boolean {
+    const watched = this.#layout.watches?.(name) ?? true;
+    if (watched) this.#elsewhere.delete(name);
+    else if (!this.#elsewhere.has(name)) {
+      this.#elsewhere.add(name);
+      // What is remembered of its members would be out of date by the time the cluster comes back.
+      void this.#journal.update(ROSTERS, name, () => undefined);
+    }
+    return watched;
   }
 
   #recall(cluster: ObservedCluster): void {

@@ -3,7 +3,7 @@ import { type Action, currentIncident, type Decision, decide, type Situation, te
 import type { GuardResult, Incident } from "../core/incident.ts";
 import type { NodeView, Snapshot } from "../core/snapshot.ts";
 import { diagnose } from "../core/verdict.ts";
-import { isVisible } from "../incidents/book.ts";
+import { isVisible, SELF } from "../incidents/book.ts";
 import type { ObservedCluster } from "../observe/cluster.ts";
 import { messageOf } from "../support/errors.ts";
 import type { FenceBudget } from "./bounds.ts";
@@ -99,7 +99,7 @@ export class ClusterRunner {
     const { requests, policy, actsOn } = this.#context;
     const { cluster } = this;
     if (this.#stopped) return;
-    if (!actsOn(cluster.name)) return this.targets.close();
+    if (!actsOn(cluster.name)) return this.#standBy();
     const asked = this.#lookOrdered || requests.pending(cluster.name) !== undefined;
     const triggered = asked || policy().triggers.includes("observation");
     const answered = asked ? requests.take(cluster.name) : undefined;
@@ -122,6 +122,16 @@ export class ClusterRunner {
     if (seen.verdict.losers.length === 0) this.#refusals.clear();
     if (cluster.settings.mode !== "observe") this.targets.tend(snapshot);
     for (const { id } of this.#context.book.active(cluster.name)) await this.#followUp(id, snapshot);
+  }
+
+  /** Another instance acts. This one keeps its sessions ready to take over, and passes on what it was asked. */
+  async #standBy(): Promise<void> {
+    const { cluster } = this;
+    if (cluster.settings.mode !== "observe") this.targets.tend(cluster.snapshot());
+    if (!this.#lookOrdered) return;
+    this.#lookOrdered = false;
+    await this.#context.requests.add(cluster.name, { actor: SELF, alert: "a hook" });
+    await cluster.look();
   }
 
   /** The lock was taken before the authority was asked, so this answer already is the look again. */

@@ -15,6 +15,11 @@ export type FenceOrder = Extract<Step, { do: "fence" }> & { actor?: string };
 
 export type FenceOutcome = { status: "verified" | "failed"; id: string } | { status: "refused"; guard: GuardResult };
 
+const DEPOSED: FenceOutcome = {
+  status: "refused",
+  guard: { rule: "fresh", outcome: "refuse", reason: "another instance has taken the cluster over" },
+};
+
 /** Journals the intent, then tries the layers in order until the effect of a complete one is observed. */
 export async function fence(
   context: PlaybookContext,
@@ -35,7 +40,7 @@ export async function fence(
   const intent = book.update(id, (draft) => recordIntent(context, draft, scene, order, grip, names[0]), before);
   // An armed fence had its intent journalled ahead, so that no disk stands between an expiry and its fence.
   const armed = before.fence?.status === "armed" && layers[0] === SQL_LAYER;
-  if (!armed && !(await intent) && order.by === "guards") {
+  if (!armed && !(await intent) && !book.journalWritable && order.by === "guards") {
     await book.update(id, (draft) => {
       draft.fence = before.fence;
       draft.plan = before.plan;
@@ -47,9 +52,12 @@ export async function fence(
     };
   }
 
+  // An instance that wakes from a pause finds its session ended. That is no reason to try a harsher layer.
+  const isDeposed = () => order.actor === undefined && !context.actsOn(cluster.name);
   const failures = node.server ? [] : [`${SQL_LAYER}: the node does not answer`];
   for (const [index, layer] of layers.entries()) {
     const name = names[index] as string;
+    if (isDeposed()) return DEPOSED;
     if (index > 0) await book.update(id, (draft) => void addLayer(draft.fence, name));
     try {
       const observed = await (layer === SQL_LAYER
@@ -68,6 +76,7 @@ export async function fence(
     }
   }
   await intent;
+  if (isDeposed()) return DEPOSED;
   await recordFailure(context, id, failures.join("; ") || "no fence layer is configured");
   return { status: "failed", id };
 }

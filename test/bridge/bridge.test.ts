@@ -2,7 +2,15 @@ import { readFileSync, statSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Lab, prepareSplitguard, startEtcd, startPostgres, startSplitguard, waitFor } from "../../lab/index.ts";
-import { acceptsWrites, fenceableFiles, fenceIn, incidentIn, moreProbes, publishScope, verdictIs } from "../support/fleet.ts";
+import {
+  acceptsWrites,
+  fenceableFiles,
+  fenceIn,
+  incidentIn,
+  moreProbes,
+  publishScope,
+  verdictIs,
+} from "../support/fleet.ts";
 
 const lab = new Lab();
 let etcd;
@@ -27,7 +35,8 @@ beforeAll(async () => {
 afterAll(() => lab.stop());
 
 const firing = { status: "firing", labels: { alertname: "MultiplePrimariesDetected", cluster: "s" }, fingerprint: "f" };
-const post = (json, token = splitguard.tokenFor("webhook")) => splitguard.api("/webhook/alertmanager", { method: "POST", json, token });
+const post = (json, token = splitguard.tokenFor("webhook")) =>
+  splitguard.api("/webhook/alertmanager", { method: "POST", json, token });
 const open = async () => (await splitguard.incidents()).filter(({ outcome }) => !outcome);
 
 async function newTerm() {
@@ -53,19 +62,24 @@ test("each token can do only what its role allows", async () => {
   expect(await statuses(splitguard.tokenFor("operator"))).toEqual([403, 200, 404, 200]);
 });
 
-test.each([
-  ["{", "application/json", 400, "not valid JSON"],
-  ['{"alerts": {}}', "application/json", 400, "alerts: "],
-  ["a=b", "application/x-www-form-urlencoded", 415, "Unsupported Media Type"],
-  [`"${"x".repeat(8 << 20)}"`, "application/json", 413, "the limit is 8388608 bytes"],
-].map(([body, type, status, cause]) => ({ body, type, status, cause })))("a bad request gets $status and its cause", async ({ body, type, status, cause }) => {
+test.each(
+  [
+    ["{", "application/json", 400, "not valid JSON"],
+    ['{"alerts": {}}', "application/json", 400, "alerts: "],
+    ["a=b", "application/x-www-form-urlencoded", 415, "Unsupported Media Type"],
+    [`"${"x".repeat(8 << 20)}"`, "application/json", 413, "the limit is 8388608 bytes"],
+  ].map(([body, type, status, cause]) => ({ body, type, status, cause })),
+)("a bad request gets $status and its cause", async ({ body, type, status, cause }) => {
   const headers = { authorization: `Bearer ${splitguard.token}`, "content-type": type };
   const reply = await fetch(`${splitguard.url}/webhook/alertmanager`, { method: "POST", headers, body });
   expect([reply.status, (await reply.json()).error]).toEqual([status, expect.stringContaining(cause)]);
 });
 
 test("E9: resolved alerts and unknown clusters open nothing", async () => {
-  const reply = await post({ status: "firing", alerts: [{ ...firing, status: "resolved" }, { labels: { cluster: "other" } }] });
+  const reply = await post({
+    status: "firing",
+    alerts: [{ ...firing, status: "resolved" }, { labels: { cluster: "other" } }],
+  });
   expect(reply).toMatchObject({ status: 200, json: { looking_at: [] } });
   await moreProbes(splitguard, 10);
   expect(await splitguard.incidents()).toEqual([]);
@@ -80,7 +94,13 @@ test("E9: truncation has every cluster looked at; observe mode journals and chan
 
 test("E8, E9: peers, retries, Grafana, a restart and a storm of 10,000 make one incident", async () => {
   await splitguard.reload({ mode: "approve" });
-  const grafana = { version: "1", orgId: 1, state: "alerting", truncatedAlerts: 0, alerts: [{ ...firing, values: null, ruleUID: "r" }] };
+  const grafana = {
+    version: "1",
+    orgId: 1,
+    state: "alerting",
+    truncatedAlerts: 0,
+    alerts: [{ ...firing, values: null, ruleUID: "r" }],
+  };
   expect((await post(grafana)).json).toEqual({ looking_at: ["s"] });
   const { id, plan } = await incidentIn(splitguard, b.name, "awaiting_approval");
   await splitguard.restart();
@@ -98,7 +118,10 @@ test("E8, E9: peers, retries, Grafana, a restart and a storm of 10,000 make one 
 test("a plan that is not confirmed, is rejected or is from an old term does not run", async () => {
   const { id, plan } = await incidentIn(splitguard, b.name, "awaiting_approval");
   const unconfirmed = await splitguard.cliWith({ input: "n\n" }, "approve", id);
-  expect(unconfirmed).toMatchObject({ exitCode: 1, stderr: expect.stringMatching(/Refuse new logins[\s\S]*nothing was done/) });
+  expect(unconfirmed).toMatchObject({
+    exitCode: 1,
+    stderr: expect.stringMatching(/Refuse new logins[\s\S]*nothing was done/),
+  });
   expect((await splitguard.cli("reject", id)).exitCode).toBe(0);
   await incidentIn(splitguard, b.name, "rejected");
   await newTerm();
@@ -129,7 +152,9 @@ test("a lift by hand is not undone in auto, and a hold outlasts a restart", asyn
   await splitguard.restart();
   await newTerm();
   expect((await incidentIn(splitguard, b.name, "awaiting_approval")).plan.reason).toContain("moving racks");
-  expect((await splitguard.metrics()).get("splitguard_hold_until_timestamp_seconds", { cluster: "*" })).toBeGreaterThan(Date.now() / 1000);
+  expect((await splitguard.metrics()).get("splitguard_hold_until_timestamp_seconds", { cluster: "*" })).toBeGreaterThan(
+    Date.now() / 1000,
+  );
   await splitguard.cli("hold", "--all", "--release");
   await fenceIn(splitguard, b.name, "verified");
 });
@@ -162,7 +187,9 @@ test("deprovision removes every trace, and provision --all finds the primary", a
   expect((await splitguard.cli("deprovision", "--admin-url", a.adminUrl)).stderr).toBe("");
   expect(await traces()).toBe(0);
   const withoutHost = a.adminUrl.replace(a.address, "unused.invalid");
-  expect((await splitguard.cli("provision", "--all", "--admin-url", withoutHost)).stdout).toBe(`s: provisioned ${a.address}`);
+  expect((await splitguard.cli("provision", "--all", "--admin-url", withoutHost)).stdout).toBe(
+    `s: provisioned ${a.address}`,
+  );
   expect(await traces()).toBeGreaterThan(0);
 });
 
@@ -173,5 +200,7 @@ test("with no token_file, serve makes a private one that the CLI finds; a second
   expect(statSync(file).mode & 0o777).toBe(0o600);
   expect((await own.cli("incidents", "--json")).exitCode).toBe(0);
   expect(own.log()).not.toContain(readFileSync(file, "utf8").trim());
-  expect((await own.cli("serve", "--web.listen-address", "127.0.0.1:0")).stderr).toContain("another splitguard is serving");
+  expect((await own.cli("serve", "--web.listen-address", "127.0.0.1:0")).stderr).toContain(
+    "another splitguard is serving",
+  );
 });

@@ -33,7 +33,10 @@ test("a secret keeps its spaces, loses its line end and is never printed", () =>
 test.each([
   ["CRLF and a byte-order mark", `\uFEFF${BASE.replaceAll("\n", "\r\n")}`],
   ["empty sections", `${BASE}clusters:\ntokens:\n  # none yet\n`],
-  ["endpoints as one string, one of them twice", BASE.replace(/\[.*\]/, "http://127.0.0.1:2379/, http://127.0.0.1:2379")],
+  [
+    "endpoints as one string, one of them twice",
+    BASE.replace(/\[.*\]/, "http://127.0.0.1:2379/, http://127.0.0.1:2379"),
+  ],
   ["a namespace with stray slashes", `${BASE}  namespace: //service\n`],
   ["a merge key", BASE.replace("{ user: m,", "{ <<: { user: m },")],
 ])("%s read as the clean file does", (_form, text) => {
@@ -42,7 +45,10 @@ test.each([
 
 test("a cluster overrides mode and logins key by key", () => {
   const config = load(`${BASE}clusters:\n  - { name: x, mode: auto, postgres: { fencer: { user: f } } }\n`);
-  expect(settingsFor(config, "x", "postgres")).toMatchObject({ mode: "auto", logins: { monitor: { user: "m" }, evidence: { user: "f" } } });
+  expect(settingsFor(config, "x", "postgres")).toMatchObject({
+    mode: "auto",
+    logins: { monitor: { user: "m" }, evidence: { user: "f" } },
+  });
   expect(settingsFor(config, "y", "postgres").mode).toBe("observe");
 });
 

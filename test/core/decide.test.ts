@@ -1,14 +1,32 @@
 import { describe, expect, test } from "vitest";
 import { decide } from "../../src/core/decide.ts";
-import { AGENT_GONE, fenced, NOW_MS, primary, situation, snapshot, standby, unseen, VACANT } from "../support/snapshots.ts";
+import {
+  AGENT_GONE,
+  fenced,
+  NOW_MS,
+  primary,
+  situation,
+  snapshot,
+  standby,
+  unseen,
+  VACANT,
+} from "../support/snapshots.ts";
 
 const split = snapshot([primary("a"), primary("b")]);
 const actionsOf = (seen, rest) => decide(situation(seen, rest)).actions;
 const steps = (seen, rest) => actionsOf(seen, rest).map((action) => `${action.do} ${action.node.name}`);
 const objection = (seen, rest) => actionsOf(seen, rest)[0].guards.find(({ outcome }) => outcome !== "pass").rule;
 const incident = (node, rest) => ({ incidents: [{ id: "i1", node, events: [{}], ...rest }] });
-const plan = (rest) => ({ kind: "fence", term: "t1", status: "approved", approvals: [{ actor: "dba" }], expires_at: "2100-01-01", ...rest });
-const verified = (node, kind = "last-writer") => incident(node, { fence: { status: "verified", verified_by: "sql", kind, transactions: 10, layers: ["sql"] } });
+const plan = (rest) => ({
+  kind: "fence",
+  term: "t1",
+  status: "approved",
+  approvals: [{ actor: "dba" }],
+  expires_at: "2100-01-01",
+  ...rest,
+});
+const verified = (node, kind = "last-writer") =>
+  incident(node, { fence: { status: "verified", verified_by: "sql", kind, transactions: 10, layers: ["sql"] } });
 
 describe("a certain loser", () => {
   test("is fenced, proposed or only noted, by mode", () => {
@@ -53,7 +71,9 @@ test("S9: an unseen former primary is fenced only from outside, within half the 
 describe("an approval", () => {
   const mode = "approve";
   test("runs its plan", () => {
-    expect(actionsOf(split, { mode, ...incident("b", { plan: plan() }) })).toMatchObject([{ do: "fence", by: "approval" }]);
+    expect(actionsOf(split, { mode, ...incident("b", { plan: plan() }) })).toMatchObject([
+      { do: "fence", by: "approval" },
+    ]);
   });
 
   test.each([
@@ -76,7 +96,11 @@ describe("a fence", () => {
   const copy = standby("b", { fence: { kind: "manual", incident: "i0", node: "x" } });
 
   test.each([
-    ["S15: its node leads again, with no journal", snapshot([fenced("a"), standby("b")]), { hold: "x", journalWritable: false }],
+    [
+      "S15: its node leads again, with no journal",
+      snapshot([fenced("a"), standby("b")]),
+      { hold: "x", journalWritable: false },
+    ],
     ["no candidate is left", snapshot([fenced("a", "last-writer", {}, AGENT_GONE), barred], VACANT), verified("a")],
   ])("is lifted when %s", (_why, seen, rest) => {
     expect(steps(seen, rest)).toEqual(["lift a"]);
@@ -92,10 +116,16 @@ describe("a fence", () => {
     ["an election goes on", snapshot([fenced("a"), standby("b")], VACANT)],
     ["a candidate's agent is slow", snapshot([fenced("a"), silent], VACANT)],
     ["S2: another led since", snapshot([fenced("a"), fenced("b", "last-writer", { timeline: 2 })])],
-    ["its node was a second writer and the leader died", snapshot([fenced("a", "second-writer"), barred], VACANT), "second-writer"],
+    [
+      "its node was a second writer and the leader died",
+      snapshot([fenced("a", "second-writer"), barred], VACANT),
+      "second-writer",
+    ],
     ["its node cannot be seen", snapshot([unseen("a"), primary("b")], { holder: "b" })],
   ])("stays when %s", (_why, seen, kind) => {
-    expect(steps(seen, { ...verified("a", kind), outsideLayer: true }).filter((step) => step.endsWith(" a"))).toEqual([]);
+    expect(steps(seen, { ...verified("a", kind), outsideLayer: true }).filter((step) => step.endsWith(" a"))).toEqual(
+      [],
+    );
   });
 
   test("is completed when only the node knows of it", () => {
@@ -104,7 +134,9 @@ describe("a fence", () => {
 
   test("is set again when it is removed, or when a commit gets through", () => {
     expect(steps(split, verified("b"))).toEqual(["fence b"]);
-    expect(steps(snapshot([primary("a"), fenced("b", "last-writer", { transactions: 11 })]), verified("b"))).toEqual(["fence b"]);
+    expect(steps(snapshot([primary("a"), fenced("b", "last-writer", { transactions: 11 })]), verified("b"))).toEqual([
+      "fence b",
+    ]);
   });
 
   test("is not judged by a sample from before it was set", () => {
@@ -113,7 +145,8 @@ describe("a fence", () => {
 });
 
 test("an overdue lease arms the fence in auto, and a renewal disarms it", () => {
-  const lease = (overdue) => snapshot([primary("a"), standby("b")], { lease: { ttlSeconds: 30, renewalSeconds: 10, overdue } });
+  const lease = (overdue) =>
+    snapshot([primary("a"), standby("b")], { lease: { ttlSeconds: 30, renewalSeconds: 10, overdue } });
   const armed = incident("a", { events: [], fence: { status: "armed" } });
   expect(steps(lease(true))).toEqual(["arm a"]);
   expect(steps(lease(true), { mode: "approve" })).toEqual([]);

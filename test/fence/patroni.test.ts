@@ -13,7 +13,11 @@ afterAll(() => lab.stop());
 async function guarded(name, options = {}, config = {}) {
   const namespace = `/${name}`;
   const shard = await startShard(lab, { etcd, namespace, scope: name, nodes: 2, ttl: 12, ...options });
-  const splitguard = await startSplitguard(lab, { etcd, provision: [shard], config: { patroni: { namespace }, ...config } });
+  const splitguard = await startSplitguard(lab, {
+    etcd,
+    provision: [shard],
+    config: { patroni: { namespace }, ...config },
+  });
   await splitguard.waitWatching(shard);
   const leader = await shard.leader();
   const [other] = await shard.standbys();
@@ -40,7 +44,10 @@ describe("on real Patroni", { concurrent: true, timeout: 240_000 }, () => {
 
     leader.thaw();
     await splitguard.waitForMetric("pg_is_in_recovery", { node: leader.name }, 1);
-    await waitFor("the lift", async () => (await splitguard.cli("unfence", shard.scope, leader.name, "--yes")).exitCode === 0);
+    await waitFor(
+      "the lift",
+      async () => (await splitguard.cli("unfence", shard.scope, leader.name, "--yes")).exitCode === 0,
+    );
     await shard.waitHealthy();
     expect(JSON.stringify(fenceableFiles(leader.postgres))).not.toContain("splitguard");
     await shard.switchover(leader);
@@ -65,7 +72,11 @@ describe("on real Patroni", { concurrent: true, timeout: 240_000 }, () => {
     splitguard.configure({ data_dir: "empty" });
     await splitguard.start();
     await acceptsWrites(leader.postgres);
-    expect((await fenceIn(splitguard, leader.name, "lifted")).events.some(({ message }) => /rightfully leads again/.test(message))).toBe(true);
+    expect(
+      (await fenceIn(splitguard, leader.name, "lifted")).events.some(({ message }) =>
+        /rightfully leads again/.test(message),
+      ),
+    ).toBe(true);
     await end();
   });
 
@@ -78,7 +89,10 @@ describe("on real Patroni", { concurrent: true, timeout: 240_000 }, () => {
     const status = await splitguard.cli("status");
     expect(status).toMatchObject({ exitCode: 2, stdout: expect.stringContaining("late: SPLIT-BRAIN") });
     await splitguard.start();
-    expect((await fenceIn(splitguard, leader.name, "verified")).verdict).toMatchObject({ row: "writer-without-lease", certain: true });
+    expect((await fenceIn(splitguard, leader.name, "verified")).verdict).toMatchObject({
+      row: "writer-without-lease",
+      certain: true,
+    });
     await end();
   });
 

@@ -22,7 +22,12 @@ const unfence = (...flags) => splitguard.cli("unfence", "c", "a", "--yes", ...fl
 const rows = (table = "t") => server.value(`SELECT count(*)::int FROM ${table}`, [], loginFor("evidence"));
 
 beforeAll(async () => {
-  const settings = { max_prepared_transactions: 2, wal_level: "logical", max_connections: 30, wal_retrieve_retry_interval: "100ms" };
+  const settings = {
+    max_prepared_transactions: 2,
+    wal_level: "logical",
+    max_connections: 30,
+    wal_retrieve_retry_interval: "100ms",
+  };
   server = await startPostgres(lab, { settings });
   await server.query(`CREATE TABLE t (who text); GRANT ALL ON t TO PUBLIC;
     CREATE ROLE plain LOGIN PASSWORD 'pw'; CREATE ROLE "odd "",name" LOGIN PASSWORD 'pw';
@@ -83,8 +88,14 @@ test("stops every kind of writer, also those that can skip the gate", async () =
 
   const result = await fence();
   expect(result.stdout).toMatch(/commits have stopped; 1 prepared transactions remain/);
-  const atFence = { rows: await rows(), acks: clients.map(({ acks }) => acks), refusals: clients.map(({ refusals }) => refusals) };
-  await waitFor("every client to try again", () => clients.every(({ refusals }, index) => refusals > atFence.refusals[index] + 10));
+  const atFence = {
+    rows: await rows(),
+    acks: clients.map(({ acks }) => acks),
+    refusals: clients.map(({ refusals }) => refusals),
+  };
+  await waitFor("every client to try again", () =>
+    clients.every(({ refusals }, index) => refusals > atFence.refusals[index] + 10),
+  );
   await expect(open.query("COMMIT")).rejects.toThrow();
   await expect(server.query("COMMIT PREPARED 'p'", [], login("plain"))).rejects.toThrow();
   expect(clients.map(({ acks }) => acks)).toEqual(atFence.acks);
@@ -135,9 +146,14 @@ test("outlasts a restart of the server, and is set again when a part is removed"
   await fence();
   await server.restart();
   await expect(server.query("SELECT 1")).rejects.toThrow();
-  await server.query("ALTER SYSTEM RESET synchronous_standby_names", [], { ...loginFor("fencer"), options: "-c session_preload_libraries=plpgsql" });
+  await server.query("ALTER SYSTEM RESET synchronous_standby_names", [], {
+    ...loginFor("fencer"),
+    options: "-c session_preload_libraries=plpgsql",
+  });
   process.kill(server.pids()[0], "SIGHUP");
-  await waitFor("the fence to be set again", () => fenceableFiles(server).settings.some((line) => line.startsWith("synchronous_standby_names")));
+  await waitFor("the fence to be set again", () =>
+    fenceableFiles(server).settings.some((line) => line.startsWith("synchronous_standby_names")),
+  );
   expect((await fenceIn(splitguard, "a", "verified")).events.map(({ kind }) => kind)).toContain("fence-breached");
 });
 
@@ -145,7 +161,9 @@ test("the undo instructions work with psql alone", async () => {
   await fence();
   const { undo } = (await fenceIn(splitguard, "a", "verified")).fence;
   await splitguard.stop();
-  await lab.run(["sh", "-c", undo], { env: { PGPASSWORD: loginFor("fencer").password, PATH: `${server.binDir}:${process.env.PATH}` } });
+  await lab.run(["sh", "-c", undo], {
+    env: { PGPASSWORD: loginFor("fencer").password, PATH: `${server.binDir}:${process.env.PATH}` },
+  });
   await acceptsWrites(server);
   expect(fenceableFiles(server)).toEqual(clean);
   await splitguard.start();
@@ -186,8 +204,20 @@ test("a pg_hba.conf with no last line end comes back byte for byte", async () =>
   expect(fenceableFiles(server).hba).toContain("reject");
 });
 
-const FENCE_STEPS = ["SET splitguard.fence = '{", "SET synchronous_standby_names", "pg_reload_conf", "close_logins", "SET autovacuum", "pg_prepared_xacts"];
-const LIFT_STEPS = ["RESET synchronous_standby_names", "open_logins", "SYSTEM RESET splitguard.fence", "pg_reload_conf"];
+const FENCE_STEPS = [
+  "SET splitguard.fence = '{",
+  "SET synchronous_standby_names",
+  "pg_reload_conf",
+  "close_logins",
+  "SET autovacuum",
+  "pg_prepared_xacts",
+];
+const LIFT_STEPS = [
+  "RESET synchronous_standby_names",
+  "open_logins",
+  "SYSTEM RESET splitguard.fence",
+  "pg_reload_conf",
+];
 
 async function killAt(statement, command) {
   let killed;

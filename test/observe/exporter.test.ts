@@ -15,16 +15,29 @@ let relay;
 let splitguard;
 
 beforeAll(async () => {
-  primary = await startPostgres(lab, { tls: true, hba: ["hostnossl all splitguard_monitor,splitguard_fencer all reject"] });
+  primary = await startPostgres(lab, {
+    tls: true,
+    hba: ["hostnossl all splitguard_monitor,splitguard_fencer all reject"],
+  });
   standby = await primary.addStandby();
   twin = await primary.addStandby();
   const stranger = await startPostgres(lab, { tls: true });
   relay = await startRelay(lab, twin);
   const byName = { address: `localhost:${primary.port}` };
-  const nodes = { a: primary, b: standby, [ODD_NAME]: relay, named: byName, pooled: await startRelay(lab, primary), x: stranger };
+  const nodes = {
+    a: primary,
+    b: standby,
+    [ODD_NAME]: relay,
+    named: byName,
+    pooled: await startRelay(lab, primary),
+    x: stranger,
+  };
   splitguard = await prepareSplitguard(lab, { config: { clusters: [listed("c", nodes)] } });
   const password_file = splitguard.secret("odd.pw", PASSWORD);
-  const ca_file = splitguard.secret("ca.pem", [primary, stranger].map(({ tls }) => readFileSync(tls.caFile, "utf8")).join(""));
+  const ca_file = splitguard.secret(
+    "ca.pem",
+    [primary, stranger].map(({ certificates }) => readFileSync(certificates.caFile, "utf8")).join(""),
+  );
   splitguard.configure({ postgres: { monitor: { password_file }, tls: { ca_file } } });
   for (const server of [primary, stranger]) await splitguard.provision(server);
   await Promise.all([standby.catchUp(primary), twin.catchUp(primary)]);
@@ -36,7 +49,12 @@ afterAll(() => lab.stop());
 test("E5: a password full of special characters works over TLS, and is never shown", async () => {
   const printed = await splitguard.cli("provision", "--print");
   expect(printed.stdout).toContain("SCRAM-SHA-256$4096:");
-  const shown = [printed.stdout, splitguard.log(), (await splitguard.metrics()).text, (await splitguard.cli("status", "--json")).stdout];
+  const shown = [
+    printed.stdout,
+    splitguard.log(),
+    (await splitguard.metrics()).text,
+    (await splitguard.cli("status", "--json")).stdout,
+  ];
   expect(shown.join()).not.toContain("w%o=r#d");
 });
 
@@ -44,10 +62,17 @@ test("N3, N4: a stranger is a warning, and one server under three addresses is o
   await moreProbes(splitguard);
   const metrics = await splitguard.metrics();
   expect(metrics.get("splitguard_cluster_primaries")).toBe(1);
-  expect(metrics.all("pg_is_in_recovery").map(({ labels, value }) => [labels.node, value])).toEqual([["a", 0], ["b", 1], [ODD_NAME, 1]]);
+  expect(metrics.all("pg_is_in_recovery").map(({ labels, value }) => [labels.node, value])).toEqual([
+    ["a", 0],
+    ["b", 1],
+    [ODD_NAME, 1],
+  ]);
   expect(metrics.all("splitguard_node_foreign").map(({ labels }) => labels.node)).toEqual(["x"]);
   expect(await splitguard.incidents()).toEqual([]);
-  expect(await splitguard.cli("status")).toMatchObject({ exitCode: 1, stdout: expect.stringContaining("x has another system identifier") });
+  expect(await splitguard.cli("status")).toMatchObject({
+    exitCode: 1,
+    stdout: expect.stringContaining("x has another system identifier"),
+  });
   expect((await splitguard.cli("fence", "c", "x", "--yes")).stderr).toContain("refused by the rule member");
 });
 
@@ -57,7 +82,11 @@ test("E4: standbys that share an application_name make no duplicate series, and 
     await server.query(`ALTER SYSTEM SET primary_conninfo = $$${conninfo} application_name=same$$`);
     await server.query("SELECT pg_reload_conf()");
   }
-  await waitFor("both", async () => (await primary.value("SELECT count(*)::int FROM pg_stat_replication WHERE application_name = 'same'")) === 2);
+  await waitFor(
+    "both",
+    async () =>
+      (await primary.value("SELECT count(*)::int FROM pg_stat_replication WHERE application_name = 'same'")) === 2,
+  );
   await moreProbes(splitguard);
   const { samples, text } = await splitguard.metrics();
   expect(new Set(samples.map(({ name, labels }) => name + JSON.stringify(labels))).size).toBe(samples.length);
@@ -86,9 +115,14 @@ test("E3: a node that hangs is unknown, the others stay fresh, and connections d
   const before = await failures();
   await primary.query("CREATE TABLE u AS SELECT 1");
   const position = Number(await primary.value("SELECT pg_current_wal_lsn() - '0/0'"));
-  await waitFor("a fresh sample", async () => (await splitguard.metrics()).get("splitguard_node_lsn_bytes", { node: "a" }) >= position);
+  await waitFor(
+    "a fresh sample",
+    async () => (await splitguard.metrics()).get("splitguard_node_lsn_bytes", { node: "a" }) >= position,
+  );
   await waitFor("another failed probe", async () => (await failures()) > before);
-  expect((await splitguard.metrics()).samples.filter(({ labels }) => labels.node === ODD_NAME).map(({ name }) => name)).toEqual(["splitguard_node_up"]);
+  expect(
+    (await splitguard.metrics()).samples.filter(({ labels }) => labels.node === ODD_NAME).map(({ name }) => name),
+  ).toEqual(["splitguard_node_up"]);
   // The fencer's standing session, and at most one attempt of the probe.
   expect(relay.open.size).toBeLessThanOrEqual(2);
   relay.restore();

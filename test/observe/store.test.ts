@@ -19,7 +19,12 @@ describe("discovery, over mutual TLS with a login", () => {
   let ten;
 
   beforeAll(async () => {
-    etcd = await startEtcd(lab, { members: 1, tls: "mutual", auth: true, flags: ["--auth-token-ttl=2", "--bcrypt-cost=4"] });
+    etcd = await startEtcd(lab, {
+      members: 1,
+      tls: "mutual",
+      auth: true,
+      flags: ["--auth-token-ttl=2", "--bcrypt-cost=4"],
+    });
     [one, ten] = [await pair(), await pair()];
     await publishScope(etcd, "shard_1", one.a, [one.a, one.b]);
     const { caFile, certFile, keyFile } = etcd.certificates;
@@ -31,15 +36,22 @@ describe("discovery, over mutual TLS with a login", () => {
   });
   afterAll(() => splitguard.stop());
 
-  const nodesOf = async (cluster) => (await splitguard.metrics()).all("splitguard_node_up", { cluster }).map(({ labels }) => labels.node);
+  const nodesOf = async (cluster) =>
+    (await splitguard.metrics()).all("splitguard_node_up", { cluster }).map(({ labels }) => labels.node);
 
   test("N10: a new scope is found, and shard_1 and shard_10 are never mixed", async () => {
     await publishScope(etcd, "shard_10", ten.a, [ten.a, ten.b]);
     await waitFor("both nodes", async () => (await nodesOf("shard_10")).length === 2);
-    await splitguard.api("/webhook/alertmanager", { method: "POST", json: { alerts: [{ labels: { cluster: "shard_1" } }] } });
+    await splitguard.api("/webhook/alertmanager", {
+      method: "POST",
+      json: { alerts: [{ labels: { cluster: "shard_1" } }] },
+    });
     await moreProbes(splitguard);
     expect(await nodesOf("shard_1")).toEqual([one.a.name, one.b.name]);
-    await Promise.all([verdictIs(splitguard, "shard_1", "one-writer"), verdictIs(splitguard, "shard_10", "one-writer")]);
+    await Promise.all([
+      verdictIs(splitguard, "shard_1", "one-writer"),
+      verdictIs(splitguard, "shard_10", "one-writer"),
+    ]);
     await splitguard.waitForMetric("splitguard_authority_voter_healthy", {}, 1);
   });
 
@@ -69,8 +81,12 @@ describe("discovery, over mutual TLS with a login", () => {
   });
 
   test("keys that make no sense harm no other scope", async () => {
-    for (const key of ["config", "sync", "status", "failsafe", "members/x"]) await etcd.put(`/service/odd/${key}`, "[{");
-    await etcd.put("/service/odd/members/y", JSON.stringify({ conn_url: `postgres://${one.b.address}/`, tags: 3, api_url: "nonsense" }));
+    for (const key of ["config", "sync", "status", "failsafe", "members/x"])
+      await etcd.put(`/service/odd/${key}`, "[{");
+    await etcd.put(
+      "/service/odd/members/y",
+      JSON.stringify({ conn_url: `postgres://${one.b.address}/`, tags: 3, api_url: "nonsense" }),
+    );
     await verdictIs(splitguard, "odd", "store-untrusted");
     await verdictIs(splitguard, "shard_1", "one-writer");
   });
@@ -91,7 +107,9 @@ describe("discovery, over mutual TLS with a login", () => {
     await b.catchUp(a);
     await b.promote();
     await publishScope(etcd, "twins", a, [{ name: a.name, address: b.address }]);
-    const incident = await waitFor("an incident", async () => (await splitguard.incidents()).find(({ cluster }) => cluster === "twins"));
+    const incident = await waitFor("an incident", async () =>
+      (await splitguard.incidents()).find(({ cluster }) => cluster === "twins"),
+    );
     expect(incident).toMatchObject({ state: "awaiting_approval", verdict: { row: "twin-names" } });
     await Promise.all([acceptsWrites(a), acceptsWrites(b)]);
   });
@@ -132,7 +150,10 @@ describe("a store in trouble", () => {
 
   test("one frozen member is noticed, and changes nothing", async () => {
     etcd.members[0].freeze();
-    await waitFor("its health", async () => (await splitguard.metrics()).sum("splitguard_authority_voter_healthy") === 2);
+    await waitFor(
+      "its health",
+      async () => (await splitguard.metrics()).sum("splitguard_authority_voter_healthy") === 2,
+    );
     await splitguard.waitForMetric("splitguard_authority_quorum", {}, 1);
     etcd.members[0].thaw();
   });

@@ -15,7 +15,8 @@ export function incidentIn(splitguard, node, state) {
 export function fenceIn(splitguard, node, status) {
   return waitFor(`the fence on ${node} to be ${status}`, async () => {
     const incident = (await splitguard.incidents()).find((each) => each.node === node);
-    if (incident?.fence?.status !== status) throw new Error(`it is ${incident?.fence?.status}\n${splitguard.service.logTail()}`);
+    if (incident?.fence?.status !== status)
+      throw new Error(`it is ${incident?.fence?.status}\n${splitguard.service.logTail()}`);
     return incident;
   });
 }
@@ -43,14 +44,20 @@ export function fenceableFiles({ dataDir }) {
 
 /** Writes Patroni's keys for servers that have no agent, with no leases. */
 export async function publishScope(etcd, scope, leader, servers, config = {}) {
-  const put = (key, value) => etcd.put(`/service/${scope}/${key}`, typeof value === "string" ? value : JSON.stringify(value));
+  const put = (key, value) =>
+    etcd.put(`/service/${scope}/${key}`, typeof value === "string" ? value : JSON.stringify(value));
   await put("initialize", await leader.value("SELECT system_identifier::text FROM pg_control_system()"));
   await put("config", config);
   await put("leader", leader.name);
-  for (const { name, address } of servers) await put(`members/${name}`, { conn_url: `postgres://${address}/postgres`, state: "running" });
+  for (const { name, address } of servers)
+    await put(`members/${name}`, { conn_url: `postgres://${address}/postgres`, state: "running" });
 }
 
 /** An entry of the config's `clusters`. */
 export function listed(name, nodes) {
-  return { name, engine: "postgres", nodes: Object.fromEntries(Object.entries(nodes).map(([node, { address }]) => [node, address])) };
+  return {
+    name,
+    engine: "postgres",
+    nodes: Object.fromEntries(Object.entries(nodes).map(([node, { address }]) => [node, address])),
+  };
 }

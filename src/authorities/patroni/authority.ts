@@ -29,6 +29,7 @@ export class PatroniAuthority implements Authority {
   readonly #polls = { store: new Pacer(), scopes: new Pacer(), leases: new Pacer(), agents: new Pacer() };
   #listener: ReportListener = () => {};
   #voters: readonly Voter[] = [];
+  #isWatched = (_cluster: string) => true;
   #closed = false;
 
   constructor(name: string, store: PatroniStore, agents: Agents, memory: AuthorityMemory, clock: Clock) {
@@ -95,6 +96,10 @@ export class PatroniAuthority implements Authority {
     else this.#scopes.get(cluster)?.apiUrls.delete(member);
   }
 
+  focus(isWatched: (cluster: string) => boolean): void {
+    this.#isWatched = isWatched;
+  }
+
   async rebuild(cluster: string, member: string): Promise<void> {
     const apiUrl = this.#scope(cluster).apiUrls.get(member);
     if (!apiUrl) throw new Error(`the REST address of ${member} is not known`);
@@ -122,11 +127,12 @@ export class PatroniAuthority implements Authority {
     const { store, scopes, leases, agents } = this.#polls;
     while (!this.#closed) {
       const nowMs = this.#clock.nowMs();
-      const urgent = new Set([...this.#scopes.values()].filter((scope) => scope.isUrgent(nowMs)));
+      const watched = [...this.#scopes.values()].filter(({ name }) => this.#isWatched(name));
+      const urgent = new Set(watched.filter((scope) => scope.isUrgent(nowMs)));
       const many = urgent.size > MAX_SINGLE_READS;
       store.every("keys", many ? TICK_MS : FLEET_POLL_MS, nowMs, () => this.#read());
       store.every("voters", VOTER_POLL_MS, nowMs, () => this.askVoters());
-      for (const scope of this.#scopes.values()) {
+      for (const scope of watched) {
         const isUrgent = urgent.has(scope);
         if (isUrgent && !many) scopes.every(scope.name, 0, nowMs, () => this.#read(scope));
         if (scope.keys.leader?.lease) leases.every(scope.name, leasePollMs(scope), nowMs, () => this.#readLease(scope));

@@ -16,6 +16,8 @@ interface EtcdMember {
 export class EtcdStore implements PatroniStore {
   readonly #client: EtcdClient;
   readonly #namespace: string;
+  /** Which member each endpoint led to when it last answered. */
+  readonly #memberAt = new Map<string, string>();
 
   /** `namespace` starts and ends with a slash. */
   constructor(settings: EtcdSettings, namespace: string) {
@@ -100,8 +102,6 @@ export class EtcdStore implements PatroniStore {
       };
     });
   }
-
-  readonly #memberAt = new Map<string, string>();
 
   close(): void {
     this.#client.close();

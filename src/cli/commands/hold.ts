@@ -44,6 +44,8 @@ async function hold(named: string | undefined, options: Options): Promise<void> 
     for: options.for,
     reason: options.reason,
   });
-  const caveat = placed.durable ? "" : "\nThe journal cannot be written, so a restart would end this hold.";
+  const caveat = placed.durable
+    ? ""
+    : "\nThe hold is not stored yet, so a restart or another instance may not know of it.";
   printResult(options, placed, () => `${describe(placed)}${caveat}`);
 }

@@ -84,12 +84,18 @@ export class PostgresFenceSession implements FenceSession {
   }
 
   async apply(marker: FenceMarker, previous: Settings): Promise<void> {
-    // The marker goes first, so that no part of a fence is ever there without it.
-    await this.#alter({ [MARKER_SETTING]: encodeMarker(marker, previous), ...GATE_SETTINGS });
+    // The marker goes first, so that no part of a fence is ever there without it. Each ALTER SYSTEM waits for the
+    // disk, so the gate, which alone stops every ordinary client, takes effect before the rest is written.
+    const { session_preload_libraries, ...forStragglers } = GATE_SETTINGS;
+    await this.#alter({ [MARKER_SETTING]: encodeMarker(marker, previous), session_preload_libraries });
     await this.#query("SELECT pg_reload_conf(), splitguard.sweep()");
     for (const pause of FIRST_SWEEPS_MS) {
       if (pause > 0) await sleep(pause);
       await this.#query("SELECT splitguard.sweep()");
+    }
+    for (const [name, value] of Object.entries(forStragglers)) {
+      await this.#query(alterSystem(name, value));
+      await this.#query("SELECT pg_reload_conf(), splitguard.sweep()");
     }
     // pg_hba.conf also stops the logins that can skip the gate. Where it is read-only, the sweeps deal with them.
     this.#hbaError = await this.#query("SELECT splitguard.close_logins($1), pg_reload_conf(), splitguard.sweep()", [

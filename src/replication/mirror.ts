@@ -1,0 +1,142 @@
+import { randomUUID } from "node:crypto";
+import { type EtcdClient, type EtcdEvent, type EtcdKeyValue, fromBase64, keysUnder, toBase64 } from "../etcd/client.ts";
+import { JOURNAL_FORMAT } from "../incidents/journal.ts";
+import { UserError } from "../support/errors.ts";
+
+const CALL_TIMEOUT_MS = 1500;
+const PAGE_TIMEOUT_MS = 10_000;
+const PAGE_KEYS = 500;
+
+type Range = { kvs?: EtcdKeyValue[]; more?: boolean };
+
+/**
+ * The journal's documents as etcd has them, by `collection/key`. Every write also touches one head key, whose
+ * version counts the writes, so a poll of that key tells whether the watch has missed any.
+ */
+export class Mirror {
+  /** Changes when etcd lost or rolled back its data. */
+  epoch?: string;
+  readonly #client: EtcdClient;
+  readonly #prefix: string;
+  readonly #headKey: string;
+  readonly #onChange: (path: string) => void;
+  /** A removed document stays until the next full read, so that a late event cannot bring it back. */
+  readonly #documents = new Map<string, { revision: number; value: unknown }>();
+  #head = { version: -1, revision: 0 };
+
+  constructor(client: EtcdClient, prefix: string, onChange: (path: string) => void) {
+    this.#client = client;
+    this.#prefix = `${prefix}journal/`;
+    this.#headKey = toBase64(`${this.#prefix}head`);
+    this.#onChange = onChange;
+  }
+
+  get(path: string): unknown {
+    return this.#documents.get(path)?.value;
+  }
+
+  paths(): string[] {
+    return [...this.#documents.keys()];
+  }
+
+  watch(onGap: () => void): void {
+    for (const endpoint of this.#client.endpoints) {
+      void this.#client.watchAt(endpoint, keysUnder(this.#prefix), (events) => this.#follow(events) || onGap());
+    }
+  }
+
+  /** Catches up. Resolves with true after a full read, whose changes are not announced one by one. */
+  async pull(): Promise<boolean> {
+    const known = this.#head;
+    const head = await this.#readHead(known.version);
+    const epoch = fromBase64(head.value);
+    if (epoch === this.epoch && Number(head.version) <= this.#head.version) return false;
+    const revision = Number(head.mod_revision);
+    const found = await this.#readAll();
+    if (epoch !== this.epoch) this.#documents.clear();
+    for (const [path, document] of this.#documents) if (document.revision <= revision) this.#documents.delete(path);
+    for (const kv of found) this.#take(kv, false);
+    this.#head = { version: Number(head.version), revision };
+    this.epoch = epoch;
+    return true;
+  }
+
+  /** Writes only if the document is still as mirrored. Otherwise mirrors the newer one, and resolves with false. */
+  async swap(path: string, value: unknown): Promise<boolean> {
+    const key = toBase64(this.#prefix + path);
+    const known = this.#documents.get(path);
+    const stored = toBase64(JSON.stringify({ format: JOURNAL_FORMAT, value }));
+    const { succeeded, header, responses } = await this.#client.write<{
+      succeeded?: boolean;
+      responses: { response_range?: Range }[];
+    }>(
+      "kv/txn",
+      {
+        compare: [
+          { key, target: "MOD", mod_revision: String(known?.value === undefined ? 0 : known.revision) },
+          { key: this.#headKey, target: "VALUE", value: toBase64(this.epoch ?? "") },
+        ],
+        success: [
+          value === undefined ? { request_delete_range: { key } } : { request_put: { key, value: stored } },
+          { request_put: { key: this.#headKey, ignore_value: true } },
+        ],
+        failure: [{ request_range: { key } }, { request_range: { key: this.#headKey } }],
+      },
+      CALL_TIMEOUT_MS,
+    );
+    const [current, head] = responses.map(({ response_range }) => response_range?.kvs?.[0]);
+    if (!succeeded && fromBase64(head?.value) !== this.epoch) throw new Error("etcd has lost the journal");
+    if (succeeded) this.#take({ key, value: stored, mod_revision: header.revision }, false);
+    else this.#take(current ?? { key, mod_revision: header.revision }, false);
+    return succeeded === true;
+  }
+
+  /** Starts a new epoch when there is none, or when the head has gone backwards. */
+  async #readHead(leastVersion: number): Promise<EtcdKeyValue> {
+    const key = this.#headKey;
+    const head = (await this.#client.read<Range>("kv/range", { key }, CALL_TIMEOUT_MS)).kvs?.[0];
+    if (head && (Number(head.version) >= leastVersion || fromBase64(head.value) !== this.epoch)) return head;
+    const compare = [{ key, target: "MOD", mod_revision: head?.mod_revision ?? "0" }];
+    await this.#client.write(
+      "kv/txn",
+      { compare, success: [{ request_put: { key, value: toBase64(randomUUID()) } }] },
+      CALL_TIMEOUT_MS,
+    );
+    return this.#readHead(leastVersion);
+  }
+
+  async #readAll(): Promise<EtcdKeyValue[]> {
+    const found: EtcdKeyValue[] = [];
+    for (let range = keysUnder(this.#prefix), more = true; more; ) {
+      const page = await this.#client.read<Range>("kv/range", { ...range, limit: PAGE_KEYS }, PAGE_TIMEOUT_MS);
+      found.push(...(page.kvs ?? []));
+      range = { ...range, key: toBase64(`${fromBase64(found.at(-1)?.key)}\0`) };
+      more = page.more === true;
+    }
+    return found;
+  }
+
+  /** Returns false when a write was missed. */
+  #follow(events: EtcdEvent[]): boolean {
+    for (const head of events.map(({ kv }) => kv).filter(({ key }) => key === this.#headKey)) {
+      if (fromBase64(head.value) !== this.epoch || Number(head.version) > this.#head.version + 1) return false;
+      if (Number(head.version) <= this.#head.version) continue;
+      this.#head = { version: Number(head.version), revision: Number(head.mod_revision) };
+      for (const { kv } of events) if (kv.mod_revision === head.mod_revision) this.#take(kv, true);
+    }
+    return true;
+  }
+
+  #take({ key, value, mod_revision }: EtcdKeyValue, announce: boolean): void {
+    const path = fromBase64(key).slice(this.#prefix.length);
+    const revision = Number(mod_revision);
+    if (key === this.#headKey || revision <= (this.#documents.get(path)?.revision ?? 0)) return;
+    const stored = value === undefined ? undefined : JSON.parse(fromBase64(value));
+    if (stored && stored.format !== JOURNAL_FORMAT)
+      throw new UserError(
+        `${path} in etcd has journal format ${stored.format}, and this release reads ${JOURNAL_FORMAT}`,
+      );
+    this.#documents.set(path, { revision, value: stored?.value });
+    if (announce) this.#onChange(path);
+  }
+}
