@@ -1,11 +1,18 @@
 import { Agent, type Dispatcher, request } from "undici";
 import { type Tls, tlsOptions } from "../config/fields.ts";
+import { withDeadline } from "./deadline.ts";
 
 export interface Call {
   method?: Dispatcher.HttpMethod;
   headers?: Record<string, string>;
   json?: unknown;
   timeoutMs: number;
+}
+
+export interface Reply {
+  status: number;
+  headers: Dispatcher.ResponseData["headers"];
+  text: string;
 }
 
 /** HTTP with kept-alive connections, a deadline on every call and no retries. */
@@ -21,7 +28,12 @@ export class HttpClient {
     });
   }
 
-  async call(url: string, { method, headers, json, timeoutMs }: Call): Promise<{ status: number; text: string }> {
+  /** undici heeds a signal only once it is connected, and a dead host or a full backlog never lets it get that far. */
+  call(url: string, call: Call): Promise<Reply> {
+    return withDeadline(this.#send(url, call), call.timeoutMs, new URL(url).host);
+  }
+
+  async #send(url: string, { method, headers, json, timeoutMs }: Call): Promise<Reply> {
     const hasBody = json !== undefined;
     const response = await request(url, {
       dispatcher: this.dispatcher,
@@ -30,7 +42,7 @@ export class HttpClient {
       body: hasBody ? JSON.stringify(json) : undefined,
       signal: AbortSignal.timeout(timeoutMs),
     });
-    return { status: response.statusCode, text: await response.body.text() };
+    return { status: response.statusCode, headers: response.headers, text: await response.body.text() };
   }
 
   close(): void {
