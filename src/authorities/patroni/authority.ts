@@ -136,8 +136,8 @@ export class PatroniAuthority implements Authority {
         const isUrgent = urgent.has(scope);
         if (isUrgent && !many) scopes.every(scope.name, 0, nowMs, () => this.#read(scope));
         if (scope.keys.leader?.lease) leases.every(scope.name, leasePollMs(scope), nowMs, () => this.#readLease(scope));
-        const agentPollMs = isUrgent ? URGENT_AGENT_POLL_MS : scope.keys.leader ? AGENT_POLL_MS : FLEET_POLL_MS;
         for (const member of scope.apiUrls.keys()) {
+          const agentPollMs = isUrgent ? URGENT_AGENT_POLL_MS : scope.agentPollMs(member);
           agents.every(`${scope.name}/${member}`, agentPollMs, nowMs, () => this.#askAgent(scope, member));
         }
       }

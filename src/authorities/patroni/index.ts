@@ -8,6 +8,8 @@ import { EtcdStore } from "./etcd-store.ts";
 
 export function patroniAuthority(settings: PatroniSettings, memory: AuthorityMemory): Authority {
   const { name, etcd = [], consul, namespace, login, tls, rest_api } = settings;
-  const store = consul ? consulStore(consul, namespace) : new EtcdStore({ endpoints: etcd, login, tls }, namespace);
+  const store = consul
+    ? consulStore({ tls, ...consul }, namespace)
+    : new EtcdStore({ endpoints: etcd, login, tls }, namespace);
   return new PatroniAuthority(name, store, httpAgents(rest_api), memory, systemClock);
 }

@@ -9,6 +9,7 @@ const PREPARE_SECONDS = 3;
 /** An election is followed closely for this long. A post that stays vacant is not urgent any more. */
 const CLOSE_WATCH_MS = 120_000;
 export const AGENT_POLL_MS = 15_000;
+const VACANT_AGENT_POLL_MS = 1000;
 /** With no holder, decisions rest on what the agents say, so their answers age quickly. */
 const URGENT_ANSWER_AGE_MS = 2500;
 
@@ -27,7 +28,7 @@ export class Scope {
   /** When the store was found wiped, restored or replaced. */
   #upsetAtMs?: number;
   #lease?: { id: string; ttlSeconds: number; remainingSeconds?: number };
-  readonly #agents = new Map<string, { answer: AgentAnswer | "silent"; atMs: number }>();
+  readonly #agents = new Map<string, { answer: AgentAnswer | "silent"; atMs: number; sinceMs: number }>();
 
   constructor(name: string) {
     this.name = name;
@@ -79,7 +80,8 @@ export class Scope {
   }
 
   agentAnswered(member: string, answer: AgentAnswer | "silent", atMs: number): void {
-    this.#agents.set(member, { answer, atMs });
+    const last = this.#agents.get(member);
+    this.#agents.set(member, { answer, atMs, sinceMs: last?.answer === answer ? last.sinceMs : atMs });
   }
 
   get lease(): Lease | undefined {
@@ -92,8 +94,23 @@ export class Scope {
       ttlSeconds,
       remainingSeconds,
       renewalSeconds,
-      overdue: remainingSeconds !== undefined && remainingSeconds <= threshold,
+      overdue: remainingSeconds === undefined ? this.#holderFellSilent(ttlSeconds) : remainingSeconds <= threshold,
     };
+  }
+
+  /** How often to ask a member's agent while leadership is not about to change. */
+  agentPollMs(member: string): number {
+    const { lease, keys } = this;
+    if (!keys.leader) return VACANT_AGENT_POLL_MS;
+    if (!lease || lease.remainingSeconds !== undefined || member !== keys.leader.name) return AGENT_POLL_MS;
+    // A lease outlives its agent by at least ttl - loop_wait, and the silence must be noticed well within that.
+    return Math.min(AGENT_POLL_MS, Math.max(500, (lease.ttlSeconds - lease.renewalSeconds) * 250));
+  }
+
+  /** Where the store shows no countdown, this is the only warning. A lease that outlasts the silence is being renewed. */
+  #holderFellSilent(ttlSeconds: number): boolean {
+    const agent = this.#agents.get(this.keys.leader?.name ?? "");
+    return agent?.answer === "silent" && agent.atMs - agent.sinceMs < 2 * ttlSeconds * 1000;
   }
 
   /** Leadership may change at any moment. */
