@@ -179,7 +179,7 @@ export class ClusterRunner {
     if (action.do === "arm") succeeded = target.grip !== undefined && (await arm(context, scene, target.grip));
     else if (action.do === "lift") succeeded = (await lift(context, scene, target, action.reason)) === undefined;
     else if (action.do === "fence") {
-      const outcome = await fence(context, scene, action, target);
+      const outcome = await fence(context, scene, action, target, () => this.#stillCalledFor(action, target));
       if (outcome.status === "refused") this.#countRefusal(action.node, seen.snapshot, [outcome.guard]);
       succeeded = outcome.status === "verified";
     } else return;
@@ -189,6 +189,13 @@ export class ClusterRunner {
     if (succeeded) this.#retries.delete(key);
     else this.#retries.set(key, { delayMs, atMs: context.clock.nowMs() + delayMs });
     if (action.do !== "arm") await this.#afterStep(action.node, target);
+  }
+
+  /** Without its lock, an instance leaves a fence that it finds on the node to whoever took the lock over. */
+  async #stillCalledFor({ node }: Action, target: Target): Promise<boolean> {
+    const { actions } = decide(this.situation(await this.cluster.look(), true));
+    const again = actions.find((action) => action.node.name === node.name);
+    return again?.do === "fence" && (again.by !== "resume" || target.grip !== undefined);
   }
 
   async #withLock<T>(nodeName: string, work: (scene: Scene, target: Target) => Promise<T>): Promise<T | undefined> {

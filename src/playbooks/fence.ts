@@ -1,5 +1,6 @@
 import type { Step } from "../core/decide.ts";
 import { termOf } from "../core/decide.ts";
+import { MAX_ANSWER_AGE_MS } from "../core/guards.ts";
 import { type FenceRecord, fenceMayBeUp, type GuardResult, type Incident } from "../core/incident.ts";
 import { pictureOf } from "../core/picture.ts";
 import type { Note } from "../incidents/book.ts";
@@ -26,12 +27,18 @@ export async function fence(
   scene: Scene,
   order: FenceOrder,
   target: Target,
+  /** Looks again, and says whether the fence is still called for. */
+  stillCalledFor: () => Promise<boolean> = async () => true,
 ): Promise<FenceOutcome> {
-  const { book } = context;
+  const { book, clock } = context;
   const { cluster, snapshot, node } = scene;
   const { grip } = target;
   const objection = grip && checkConnection(grip, scene, order);
-  if (objection) return { status: "refused", guard: objection };
+  if (objection) {
+    // A session that leads to the wrong server would otherwise be kept, and refused, for ever.
+    if (objection.rule !== "fresh") grip.session.close();
+    return { status: "refused", guard: objection };
+  }
 
   const before = incidentFor(context, scene);
   const { id } = before;
@@ -59,6 +66,15 @@ export async function fence(
     const name = names[index] as string;
     if (isDeposed()) return DEPOSED;
     if (index > 0) await book.update(id, (draft) => void addLayer(draft.fence, name));
+    // A layer that failed, a slow journal or a pause all take time, and no lock stops a layer outside the server.
+    const askedAtMs = Math.min(
+      snapshot.atMs,
+      (order.by === "guards" && snapshot.leadership?.askedAtMs) || snapshot.atMs,
+    );
+    if ((index > 0 || clock.nowMs() - askedAtMs > MAX_ANSWER_AGE_MS) && !(await stillCalledFor())) {
+      failures.push(`${name}: not tried, as a new look did not call for it`);
+      break;
+    }
     try {
       const observed = await (layer === SQL_LAYER
         ? fenceBySql(target, { kind: order.kind, incident: id, node: node.name })

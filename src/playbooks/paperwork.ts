@@ -68,7 +68,8 @@ export async function arm(
   const blank = incidentFor(context, scene);
   const term = termOf(scene.snapshot);
   const started_at = isoNow(context.clock);
-  return context.book.update(
+  const { book } = context;
+  const durable = await book.update(
     blank.id,
     (draft) => {
       draft.fence = { status: "armed", kind: "last-writer", term, automatic: true, started_at, layers: [], previous };
@@ -76,4 +77,9 @@ export async function arm(
     },
     blank,
   );
+  if (durable) return true;
+  // An armed fence does not wait for the journal, so one that is only in memory must not stay armed.
+  if (scene.incident) await book.update(blank.id, (draft) => void Object.assign(draft, { fence: blank.fence }));
+  else await book.remove(blank.id);
+  return false;
 }
