@@ -9,6 +9,8 @@ export const loginsSchema = ({ login, tls }: FileFields) =>
     fencer: login.optional(),
     evidence: login.optional(),
     replay: login.optional(),
+    /** MySQL only: an existing account with which a former primary follows the new one. */
+    replication: login.optional(),
     /** PostgreSQL only: where splitguard logs in and keeps its functions. */
     database: z.string().min(1).optional(),
     tls: tls.optional(),

@@ -66,7 +66,7 @@ const GUARDS = {
   },
 
   successor({ picture, target }) {
-    const serving = picture.holder && !picture.holder.server.fence ? [picture.holder] : [];
+    const serving = picture.holder && picture.holderServes ? [picture.holder] : [];
     const successor = [...serving, ...picture.writers, ...candidatesOf(picture)].find(
       ({ name }) => name !== target.name,
     );

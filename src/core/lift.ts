@@ -9,7 +9,10 @@ export function reasonToLift(picture: Picture, node: NodeView, kind: FenceMarker
   if (carriesCopy(picture, node) && (holds || node.server?.role === "standby")) {
     return `${node.name} carries a copy of the fence on ${node.server?.fence?.node}`;
   }
-  if (kind === "manual" || leadership?.trust !== "quorum" || leadership.doubt !== undefined) return undefined;
+  if (kind === "manual" || leadership?.trust !== "quorum") return undefined;
+  // After a failover that came to nothing, no record names the holder. It is plainly the only primary all the same.
+  const plainlyAlone = holds && kind === "last-writer" && picture.primaries.length === 1 && picture.unseen.length === 0;
+  if (leadership.doubt !== undefined && !plainlyAlone) return undefined;
 
   // A primary that was itself judged a second writer has no claim, whatever its timeline.
   const claimants = picture.primaries.filter(

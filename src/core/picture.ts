@@ -16,6 +16,8 @@ export interface Picture {
   readonly writers: readonly SeenNode[];
   /** The member that holds the lease, when it answers. */
   readonly holder?: SeenNode;
+  /** The holder is writable, or is a standby on its way there. */
+  readonly holderServes: boolean;
   /** Several servers carry the holder's name. */
   readonly twins: boolean;
 }
@@ -44,6 +46,8 @@ function sortNodes(snapshot: Snapshot): Picture {
     ),
   );
   const holders = members.filter((node) => node.member === holderName);
+  const [holder] = holders;
+  const beingPromoted = holder?.server.role === "standby" && !holder.server.fence && !snapshot.leadership?.polled;
   return {
     snapshot,
     members,
@@ -52,7 +56,8 @@ function sortNodes(snapshot: Snapshot): Picture {
     unseen: snapshot.nodes.filter((node) => !node.server),
     primaries: members.filter(({ server }) => server.role === "primary"),
     writers: members.filter(({ server }) => server.writable),
-    holder: holders[0],
+    holder,
+    holderServes: holder?.server.writable === true || beingPromoted,
     twins: holders.length > 1,
   };
 }

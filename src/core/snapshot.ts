@@ -35,6 +35,8 @@ export interface Leadership {
   readonly failsafe: "off" | "idle" | "active" | "unknown";
   /** The system identifier that members must have. */
   readonly lineage?: string;
+  /** The answer comes from the manager's polling and not from a lease, so a holder counts only while seen writable. */
+  readonly polled?: boolean;
   /** Set when an operator suspended the manager's own automation; it counts as a hold. */
   readonly hold?: string;
 }

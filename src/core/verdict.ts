@@ -25,8 +25,6 @@ interface Facts extends Picture {
   readonly expired: readonly SeenNode[];
   /** Last seen as a primary; now neither it nor its agent is heard from. */
   readonly lost: readonly NodeView[];
-  /** The holder is writable, or is a standby on its way there. */
-  readonly holderServes: boolean;
 }
 
 interface Row {
@@ -206,7 +204,7 @@ function termOf(facts: Facts): string {
 
 function factsOf(picture: Picture): Facts {
   const { leadership } = picture.snapshot;
-  const { holder, writers } = picture;
+  const { writers } = picture;
   const vacant = leadership !== undefined && leadership.holder === undefined;
   const rivals = leadership ? writers.filter((node) => node.member !== leadership.holder) : [];
   const agentGone = ({ standing }: NodeView) => standing !== undefined && !standing.registered;
@@ -222,8 +220,6 @@ function factsOf(picture: Picture): Facts {
     lost: picture.unseen.filter(
       (node) => node.lastRole === "primary" && agentGone(node) && node.member !== leadership?.holder,
     ),
-    holderServes:
-      holder !== undefined && (holder.server.writable || (holder.server.role === "standby" && !holder.server.fence)),
   };
 }
 

@@ -27,6 +27,11 @@ export interface Engine {
    * established and new connections.
    */
   witness(address: string): Promise<Witness>;
+  /**
+   * Has a node follow `source` by auto-position, where no manager does. Resolves with false, and changes nothing,
+   * when it holds transactions that `source` lacks.
+   */
+  follow?(address: string, source: string): Promise<boolean>;
   /** How to lift the SQL fence with only the database's own client, from the settings that it replaced. */
   undoInstructions(address: string, previous: Record<string, string | null>): string;
 }

@@ -44,7 +44,16 @@ export function registerIncidentMetrics({ registry, book, holds, clock }: Runtim
   const open = perScrape(() => book.allActive().filter(({ outcome }) => !outcome));
   scrapedGauge(registry, "splitguard_incident_open", "An open incident and its state.", (emit) => {
     for (const incident of open())
-      emit({ cluster: incident.cluster, node: incident.node, incident: incident.id, state: stateOf(incident) }, 1);
+      emit(
+        {
+          cluster: incident.cluster,
+          node: incident.node,
+          incident: incident.id,
+          state: stateOf(incident),
+          plan: incident.plan?.kind ?? "",
+        },
+        1,
+      );
   });
   scrapedGauge(registry, "splitguard_fence_failed", "Present while a fence or its lift keeps failing.", (emit) => {
     for (const { cluster, node, id, fence } of book.allActive())

@@ -15,6 +15,7 @@ import { recordSides, type Scene } from "./records.ts";
 import { addressesOf, type Target } from "./target.ts";
 import { Targets } from "./targets.ts";
 
+const ALERT_PATIENCE_MS = 5000;
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = { fence: 10_000, lift: 1000, arm: 1000 };
 
@@ -30,6 +31,7 @@ export class ClusterRunner {
   readonly #refusals = new Map<string, string>();
   #queued?: Promise<void>;
   #lookOrdered = false;
+  #askedAtMs?: number;
   #lastStepAtMs = Number.NEGATIVE_INFINITY;
   #stopped = false;
 
@@ -116,7 +118,12 @@ export class ClusterRunner {
       for (const action of seen.actions) await this.#carryOut(action, seen, decideOn);
     }
     const unsure = seen.verdict.row === "leadership-changing" || seen.actions.some(isStale);
-    if (!unsure) answered?.();
+    // An alert may be about a node that this look did not reach, so it is good for a few more.
+    this.#askedAtMs = asked ? (this.#askedAtMs ?? seen.snapshot.atMs) : undefined;
+    const blind =
+      seen.snapshot.nodes.some(({ server }) => !server) &&
+      seen.snapshot.atMs - (this.#askedAtMs ?? 0) < ALERT_PATIENCE_MS;
+    if (!unsure && !blind) answered?.();
 
     const snapshot = seen.actions.length > 0 ? cluster.snapshot() : seen.snapshot;
     if (seen.verdict.losers.length === 0) this.#refusals.clear();

@@ -77,7 +77,7 @@ export async function arm(
     },
     blank,
   );
-  if (durable) return true;
+  if (durable || book.journalWritable) return true;
   // An armed fence does not wait for the journal, so one that is only in memory must not stay armed.
   if (scene.incident) await book.update(blank.id, (draft) => void Object.assign(draft, { fence: blank.fence }));
   else await book.remove(blank.id);

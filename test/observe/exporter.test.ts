@@ -78,8 +78,7 @@ test("N3, N4: a stranger is a warning, and one server under three addresses is o
 
 test("E4: standbys that share an application_name make no duplicate series, and promtool accepts the page", async () => {
   for (const server of [standby, twin]) {
-    const conninfo = await server.value("SHOW primary_conninfo");
-    await server.query(`ALTER SYSTEM SET primary_conninfo = $$${conninfo} application_name=same$$`);
+    await server.query(`ALTER SYSTEM SET primary_conninfo = '${primary.adminUrl}?application_name=same'`);
     await server.query("SELECT pg_reload_conf()");
   }
   await waitFor(

@@ -30,7 +30,11 @@ beforeAll(async () => {
   relay = await startRelay(lab, b);
   poweredOff = `${lab.dir}/powered-off`;
   await publishScope(patroniStore, "s", a, [a, { name: b.name, address: relay.address }]);
-  const rest = { mode: "approve", triggers: ["webhook"], fence_layers: ["sql"] };
+  const rest = {
+    mode: "approve",
+    triggers: ["webhook"],
+    fence_layers: ["sql", { name: "power", apply: ["touch", poweredOff], undo: ["true"] }],
+  };
   instances = [
     await join("one", { rest }, { etcd: patroniStore, provision: [a] }),
     await join("two", { rest }, { etcd: patroniStore }),
