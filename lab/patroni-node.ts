@@ -42,6 +42,10 @@ export class PatroniNode {
     this.agent.freeze();
   }
 
+  /**
+   * Patroni 3.0.2 may wake on a stale view of etcd, and then overwrites a successor's leader key. Where that race
+   * would spoil the scene, use `restart`.
+   */
   thaw(): void {
     this.agent.thaw();
   }
@@ -53,6 +57,12 @@ export class PatroniNode {
   /** Returns once the agent's API answers. */
   async start(): Promise<void> {
     await this.agent.start().waitUntil("to answer", () => this.status());
+  }
+
+  /** Replaces the agent, frozen or not, with a new one. PostgreSQL runs on. */
+  async restart(): Promise<void> {
+    await this.kill();
+    this.agent.start();
   }
 
   /** Ends both the agent and its PostgreSQL without warning, as a host's crash does. */
