@@ -104,9 +104,13 @@ export const FAULTS = {
   "standby is promoted by hand": {
     weight: 5,
     on: "shard",
-    strike({ world, shard }) {
-      const server = world.random.pick(shard.servers.filter(({ up, role }) => up && role === "standby"));
-      if (!server) return;
+    strike(strike) {
+      const { world, shard } = strike;
+      const agent = world.random.pick(shard.agents.filter(({ server }) => server.up && server.role === "standby"));
+      if (!agent) return;
+      const { server } = agent;
+      // An agent that is awake would put an end to it within a second.
+      if (world.random.chance(0.6)) stopAgent({ ...strike, agent }, "dead");
       // Started without standby.signal, it stays on its timeline.
       const timeline = server.timeline + world.random.pick([0, 1, 1]);
       shard.change(server, `is a primary on timeline ${timeline}`, () => server.promote(timeline));

@@ -1,4 +1,5 @@
 import { FAULTS, type FaultName, inflict, type Stage, type Strike } from "./faults.ts";
+import type { Host } from "./instance/host.ts";
 import type { Random } from "./random.ts";
 import type { Agent } from "./world/agent.ts";
 import { LOOP_WAIT_MS } from "./world/agent.ts";
@@ -18,6 +19,9 @@ export interface Scenario {
 }
 
 const TRIGGERS = ["observation", "webhook"] as const;
+const DEPLOYMENTS = ["one", "separate", "shared"] as const;
+/** A fence on a node that has retaken its lease is gone within this time. */
+const LIFT_MS = 1000;
 const BOUNDS = { window: 600_000, per_cluster: 3, fleet_share: 0.5 };
 const FAULT_LIST = Object.entries(FAULTS).map(([name, { weight }]) => ({ name: name as FaultName, weight }));
 /** The steps from which a fault counts on, to strike in the middle of a playbook. */
@@ -72,11 +76,12 @@ function expectNoLoss({ records }: Stage, shard: Shard): void {
 export const SCENARIOS = {
   /** Any faults, in any order, on a small fleet in any configuration. */
   chaos: {
-    weight: 985,
+    weight: 935,
     setup: (random) => ({
       shards: Array.from({ length: random.chance(0.05) ? 2 : 1 }, () => ({
         nodes: random.pick([2, 2, 3]),
         failsafe: random.chance(0.2),
+        noCandidate: random.chance(0.05),
         listed: random.chance(0.12) ? random.pick(["stranger", "alias"] as const) : undefined,
       })),
       mode: random.pick(["auto", "auto", "auto", "auto", "auto", "approve", "approve", "observe"] as const),
@@ -121,13 +126,90 @@ export const SCENARIOS = {
   /** The promise: only the leader's agent fails, and no acknowledged write is lost. */
   expiry: {
     weight: 10,
-    setup: (random) => ({ ...defaults(1, random), instances: random.pick(["one", "separate", "shared"] as const) }),
+    setup: (random) => ({ ...defaults(1, random), instances: random.pick(DEPLOYMENTS) }),
     script(stage) {
       const { timeline, random } = stage.world;
       timeline.after(random.between(10, 1000), () => failLeader(stage, stage.world.shard("s1")));
       return 1000 + FAILOVER_MS;
     },
     finally: (stage) => expectNoLoss(stage, stage.world.shard("s1")),
+  },
+
+  /** The window that no check can close: the agent wakes, and retakes its lease, between the look and the step. */
+  retake: {
+    weight: 10,
+    setup: (random) => ({ ...defaults(1, random), instances: random.pick(DEPLOYMENTS) }),
+    script(stage) {
+      const { timeline, random, etcd } = stage.world;
+      const shard = stage.world.shard("s1");
+      const agent = shard.agents[0] as Agent;
+      const expectUnfenced = () => {
+        if (shard.holder !== agent.server || !agent.server.fenced) return;
+        stage.records.violate("leader-ends-unfenced", `s1/a is still fenced ${LIFT_MS} ms after it retook the lease`);
+      };
+      timeline.after(10, () => failLeader(stage, shard));
+      etcd.watch((key, deleted) => {
+        if (key !== "s1/leader" || !deleted) return;
+        timeline.after(random.fraction() * random.pick([4, 80]), () => {
+          agent.resume();
+          timeline.after(LIFT_MS, expectUnfenced);
+        });
+      });
+      return TTL_MS + 2 * LIFT_MS;
+    },
+  },
+
+  /** One of two instances is paused or dies in the middle of a fence. The other finishes it, or lifts it. */
+  takeover: {
+    weight: 20,
+    setup: (random) => ({
+      ...defaults(1, random),
+      instances: random.pick(["separate", "shared"] as const),
+      firewall: random.pick([undefined, "clients"] as const),
+      timerGridMs: 250,
+    }),
+    script(stage) {
+      const { timeline, random } = stage.world;
+      const host = stage.deployment.hosts[0] as Host;
+      const name = random.chance(0.8) ? "splitguard is paused" : "splitguard crashes";
+      timeline.after(10, () => failLeader(stage, stage.world.shard("s1")));
+      timeline.after(TTL_MS - 1, () =>
+        host.trap("look", random.between(0, 7), () =>
+          inflict(name, aim(stage, { host, forMs: random.between(500, 5000) })),
+        ),
+      );
+      if (random.chance(0.6))
+        timeline.after(TTL_MS + random.between(1, 2500), () => inflict("agents wake", aim(stage)));
+      return FAILOVER_MS;
+    },
+  },
+
+  /** A loser with commits of its own is fenced, and its agent wakes to rewind it while the copy is in trouble. */
+  rejoin: {
+    weight: 20,
+    setup: (random) => ({
+      ...defaults(1, random),
+      mode: random.pick(["auto", "auto", "approve"] as const),
+      instances: random.pick(DEPLOYMENTS),
+      timerGridMs: 500,
+    }),
+    script(stage) {
+      const { timeline, random } = stage.world;
+      const shard = stage.world.shard("s1");
+      const server = shard.servers[1] as Server;
+      const agent = shard.agentOf(server) as Agent;
+      const later = (name: FaultName) => timeline.after(random.between(200, 5000), () => inflict(name, aim(stage)));
+      timeline.after(100, () =>
+        shard.change(server, "is promoted by hand, with its agent frozen", () => {
+          agent.state = "frozen";
+          server.promote(2);
+        }),
+      );
+      if (random.chance(0.7)) timeline.after(200, () => inflict("evidence cannot be copied", aim(stage)));
+      later("agents wake");
+      later(random.weighted(FAULT_LIST).name);
+      return 10_000;
+    },
   },
 
   /** A zone dies. Half the leaders go with their hosts; a quarter lose only their agent, and go on taking writes. */

@@ -29,6 +29,7 @@ export async function bundle(edits: readonly Edit[] = []): Promise<string> {
     platform: "node",
     target: "node20",
     write: false,
+    logLevel: "error",
     external: ["execa"],
     plugins: [
       {

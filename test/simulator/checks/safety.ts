@@ -67,6 +67,10 @@ export class Safety implements Onlooker {
     else this.#judge(act, "fenced", { mode: "with no approval" });
   }
 
+  lockedOut(): void {
+    this.#records.count("steps stopped by the lock");
+  }
+
   lifting(act: Act): void {
     const { shard, server, session } = act;
     const records = this.#records;

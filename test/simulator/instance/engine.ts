@@ -9,6 +9,7 @@ import { Failure, type Process, REFUSED, TIMED_OUT } from "./process.ts";
 const PROBE_TIMEOUT_MS = 1500;
 const STATEMENT_TIMEOUT_MS = 2000;
 const QUIET_MS = 200;
+const CHANGES = new Set<string | undefined>(["mark", "gate", "restore", "unmark"]);
 const TERMINATED = new Failure("the server ended this session");
 
 export function simulatedEngine(process: Process, shard: Shard, onlooker: Onlooker): Engine {
@@ -196,6 +197,7 @@ class Session implements FenceSession {
         timeoutMs: STATEMENT_TIMEOUT_MS,
         arrives: () => this.#process.host.reaches(this.#server),
         serve: (issuedAtMs) => {
+          if (this.#terminated && CHANGES.has(step)) this.#onlooker.lockedOut();
           if (this.#terminated || this.#boot !== this.#server.boots) throw TERMINATED;
           return serve(issuedAtMs);
         },

@@ -27,6 +27,8 @@ export interface Onlooker {
   read(process: Process, prefix: string, reading: Reading): void;
   probed(process: Process, server: Server): void;
   fencing(act: Act, marker: FenceMarker | undefined): void;
+  /** A statement of a fence or a lift met a session that a successor had ended. */
+  lockedOut(): void;
   lifting(act: Act): void;
   lifted(act: Act): void;
   /** A verified copy of this log now exists. */

@@ -145,13 +145,14 @@ export class Agent {
 
   #register(): void {
     const { server, nofailover } = this;
-    const as = `${server.up} ${server.role} ${nofailover}`;
+    const as = `${server.up} ${server.role} ${server.timeline} ${nofailover}`;
     if (as !== this.#published.as) {
       const value = JSON.stringify({
         conn_url: `postgres://${server.address}/postgres`,
         api_url: this.apiUrl,
         state: server.up ? "running" : "stopped",
         role: server.role === "primary" ? "master" : "replica",
+        timeline: server.timeline,
         version: "3.0.2",
         tags: nofailover ? { nofailover } : undefined,
       });

@@ -12,6 +12,8 @@ const PUBLISH_EVERY = 300;
 export interface ShardSetup {
   readonly nodes: number;
   readonly failsafe: boolean;
+  /** Every standby is tagged nofailover. */
+  readonly noCandidate?: boolean;
   /** The config also lists an unrelated primary, or a second address of the first node. */
   readonly listed?: "stranger" | "alias";
 }
@@ -66,6 +68,7 @@ export class Shard {
       this.addresses.set(address, this.stranger ?? first);
     }
     for (const agent of this.agents) {
+      agent.nofailover = setup.noCandidate === true && agent.server !== first;
       agent.cycle();
       agent.loopForever(random.between(1, LOOP_WAIT_MS));
     }
