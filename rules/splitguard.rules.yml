@@ -80,7 +80,11 @@ groups:
             ALTER SYSTEM RESET splitguard.fence;
             SELECT pg_reload_conf();
             SQL
-            On MySQL: SET GLOBAL offline_mode = OFF; SET GLOBAL read_only = OFF;
+            On MySQL, as the fencer's login (on MariaDB, without the second line):
+            SET SESSION sql_log_bin = 0;
+            SET GLOBAL super_read_only = OFF; SET GLOBAL offline_mode = OFF; RESET PERSIST IF EXISTS super_read_only; RESET PERSIST IF EXISTS offline_mode;
+            SELECT * FROM splitguard.fence; -- turn on again what the fence turned off, such as semi-sync
+            CALL splitguard.unlock_accounts(); SET GLOBAL read_only = OFF; DELETE FROM splitguard.fence;
 
       - alert: FenceFailed
         expr: max by (cluster, node, incident) (splitguard_fence_failed)
