@@ -1,5 +1,6 @@
 import type { Authority, ClusterReport } from "../authorities/authority.ts";
 import type { ClusterSettings } from "../config/clusters.ts";
+import { pictureOf } from "../core/picture.ts";
 import type { Leadership, NodeView, ServerSample, Snapshot } from "../core/snapshot.ts";
 import type { Engine } from "../engines/engine.ts";
 import type { Journal } from "../incidents/journal.ts";
@@ -168,35 +169,34 @@ export class ObservedCluster {
   #snapshotOf(samples: ReadonlyMap<string, ServerSample | undefined>): Snapshot {
     const { report } = this;
     const leadership = report?.leadership ?? (this.link && NOT_HEARD_YET);
-    const source = this.#source();
-    const nodes = this.#entries.map(({ name, member, address, lastRole, standbyInTerm }): NodeView => {
-      const watch = this.#watches.get(address);
-      const server = samples.get(address);
-      const related = server?.lineage === source?.lineage ? source : undefined;
-      const lag = server?.role === "standby" ? watch?.lag.measure(server, related) : undefined;
-      return {
-        name,
-        member,
-        address,
-        server,
-        error: watch?.error,
-        lastRole,
-        standbyInTerm,
-        standing: report?.standing(member),
-        lag,
-      };
-    });
-    return { cluster: this.name, engine: this.settings.engine, atMs: this.#ports.clock.nowMs(), leadership, nodes };
-  }
-
-  /** The server that standbys should follow: the holder, or with no authority the only primary. */
-  #source(): ServerSample | undefined {
-    const holder = this.report?.leadership.holder;
-    const servers = this.#entries
-      .filter(({ member }) => holder === undefined || member === holder)
-      .flatMap(({ address }) => this.#watches.get(address)?.server ?? [])
-      .filter(({ role }) => holder !== undefined || role === "primary");
-    return servers.every(({ serverId }) => serverId === servers[0]?.serverId) ? servers[0] : undefined;
+    const nodes = this.#entries.map(({ name, member, address, lastRole, standbyInTerm }) => ({
+      name,
+      member,
+      address,
+      server: samples.get(address),
+      error: this.#watches.get(address)?.error,
+      lastRole,
+      standbyInTerm,
+      standing: report?.standing(member),
+      lag: undefined as NodeView["lag"],
+    }));
+    const snapshot = {
+      cluster: this.name,
+      engine: this.settings.engine,
+      atMs: this.#ports.clock.nowMs(),
+      leadership,
+      nodes,
+    };
+    // Standbys should follow the holder, or with none the only primary.
+    const { holder, primaries } = pictureOf(snapshot);
+    const source = (holder ?? (primaries.length === 1 ? primaries[0] : undefined))?.server;
+    for (const node of nodes) {
+      if (node.server?.role !== "standby") continue;
+      node.lag = this.#watches
+        .get(node.address)
+        ?.lag.measure(node.server, node.server.lineage === source?.lineage ? source : undefined);
+    }
+    return snapshot;
   }
 
   #learn(): void {
