@@ -50,6 +50,7 @@ export interface Member {
   /** host:port of the database. */
   readonly address: string;
   readonly apiUrl?: string;
+  readonly timeline?: number;
   readonly agentVersion?: string;
   readonly tags?: Readonly<Record<string, unknown>>;
   /** Its agent says that the database is stopped, or is no primary. */

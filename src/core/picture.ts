@@ -36,7 +36,8 @@ function sortNodes(snapshot: Snapshot): Picture {
   const lineage = snapshot.leadership?.lineage ?? commonLineage(seen);
   const related = seen.filter(({ server }) => server.lineage === undefined || server.lineage === lineage);
   // Among one server's addresses, the one that the manager knows speaks for it.
-  const rank = (node: NodeView) => (node.member === holderName ? 2 : node.standing?.registered ? 1 : 0);
+  const rank = (node: NodeView) =>
+    node.member === holderName ? 3 : node.standing?.registered ? 2 : node.neverListed ? 0 : 1;
   const members = related.filter((node, index) =>
     related.every(
       (other, otherIndex) =>
@@ -78,5 +79,7 @@ function commonLineage(nodes: readonly SeenNode[]): string | undefined {
  * right. A node seen as a standby in the present term was promoted behind the holder's back instead.
  */
 export function maySupersede(other: SeenNode, node: NodeView, term: string): boolean {
-  return (other.server.timeline ?? 0) > (node.server?.timeline ?? 0) && other.standbyInTerm !== term;
+  // A fence from outside may hide the node itself, but not what its agent publishes.
+  const timeline = node.server?.timeline ?? node.standing?.timeline ?? 0;
+  return (other.server.timeline ?? 0) > timeline && other.standbyInTerm !== term;
 }

@@ -64,6 +64,8 @@ export interface NodeView {
   readonly lastRole?: Role | "stopped";
   /** The latest term in which the node was seen as a standby. */
   readonly standbyInTerm?: string;
+  /** Only the config names it, so it may be no more than another way to a member. */
+  readonly neverListed?: boolean;
   /** Absent when no manager lists the node. */
   readonly standing?: Standing;
   /** How far a standby is behind the primary. */
@@ -78,6 +80,8 @@ export interface Standing {
   readonly agent: "primary" | "other" | "silent" | "unasked";
   /** Why the manager would not promote it: tags, watchdog, sync or failsafe keys. */
   readonly barredBy?: string;
+  /** As its agent last published it. */
+  readonly timeline?: number;
   /** The manager promotes it only from this position on. */
   readonly minPositionBytes?: number;
 }

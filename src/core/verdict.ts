@@ -23,7 +23,7 @@ interface Facts extends Picture {
   readonly twoWriters: boolean;
   /** Writers whose lease ran out, with their agent's. */
   readonly expired: readonly SeenNode[];
-  /** Last seen as a primary; now neither it nor its agent is heard from. */
+  /** Last seen as a primary; now it fails to answer, and its agent is gone. */
   readonly lost: readonly NodeView[];
 }
 
@@ -218,7 +218,12 @@ function factsOf(picture: Picture): Facts {
       (node) => vacant && agentGone(node) && (node.standing?.agent === "silent" || node.standing?.agent === "other"),
     ),
     lost: picture.unseen.filter(
-      (node) => node.lastRole === "primary" && agentGone(node) && node.member !== leadership?.holder,
+      (node) =>
+        node.error !== undefined &&
+        node.lastRole === "primary" &&
+        !node.neverListed &&
+        agentGone(node) &&
+        node.member !== leadership?.holder,
     ),
   };
 }

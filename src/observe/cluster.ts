@@ -169,7 +169,7 @@ export class ObservedCluster {
   #snapshotOf(samples: ReadonlyMap<string, ServerSample | undefined>): Snapshot {
     const { report } = this;
     const leadership = report?.leadership ?? (this.link && NOT_HEARD_YET);
-    const nodes = this.#entries.map(({ name, member, address, lastRole, standbyInTerm }) => ({
+    const nodes = this.#entries.map(({ name, member, address, lastRole, standbyInTerm, declared, everListed }) => ({
       name,
       member,
       address,
@@ -177,6 +177,7 @@ export class ObservedCluster {
       error: this.#watches.get(address)?.error,
       lastRole,
       standbyInTerm,
+      neverListed: declared && !everListed,
       standing: report?.standing(member),
       lag: undefined as NodeView["lag"],
     }));

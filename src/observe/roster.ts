@@ -15,6 +15,8 @@ export interface RosterEntry extends Pick<NodeView, "name" | "member" | "address
   readonly apiUrl?: string;
   /** Listed in the config. */
   readonly declared?: boolean;
+  /** Its manager has listed it at some time. */
+  readonly everListed?: boolean;
   /** Since when it is neither listed nor answering. */
   readonly missingSince?: string;
 }
@@ -81,7 +83,11 @@ export function withNews(
   const standbyNow = server?.role === "standby" && trusted !== undefined && server.sampledAtMs >= trusted.termSeenAtMs;
   const standbyInTerm = standbyNow ? trusted.term : entry.standbyInTerm;
   const missingSince = server || listed || entry.declared ? undefined : (entry.missingSince ?? (trusted && now));
+  const everListed = listed ? true : entry.everListed;
   const same =
-    lastRole === entry.lastRole && standbyInTerm === entry.standbyInTerm && missingSince === entry.missingSince;
-  return same ? entry : { ...entry, lastRole, standbyInTerm, missingSince };
+    everListed === entry.everListed &&
+    lastRole === entry.lastRole &&
+    standbyInTerm === entry.standbyInTerm &&
+    missingSince === entry.missingSince;
+  return same ? entry : { ...entry, lastRole, standbyInTerm, missingSince, everListed };
 }

@@ -49,6 +49,7 @@ const memberData = z.object({
   api_url: z.string().optional().catch(undefined),
   state: z.unknown().optional(),
   role: z.unknown().optional(),
+  timeline: z.number().optional().catch(undefined),
   version: z.string().optional().catch(undefined),
   tags: object.optional().catch(undefined),
 });
@@ -103,6 +104,7 @@ function parseMember(name: string, value: string): Member | undefined {
     name,
     address: `${hostname}:${port || 5432}`,
     apiUrl: data.api_url,
+    timeline: data.timeline,
     agentVersion: data.version,
     tags: data.tags,
     stopped: data.state === "stopped" || data.role === "replica" || data.role === "demoted",

@@ -21,6 +21,7 @@ export function standingOf(name: string, keys: ScopeKeys, agents: AgentAnswers):
     registered: member !== undefined,
     agent: typeof answer === "string" ? answer : answer.primary ? "primary" : "other",
     barredBy: member && (watchdogFailed ? "its required watchdog failed" : barOf(member, keys)),
+    timeline: member?.timeline,
     minPositionBytes: keys.optime === undefined ? undefined : keys.optime - maxLag,
   };
 }
