@@ -1,6 +1,7 @@
+import { comparableColumns } from "./columns.ts";
 import type { Check, ReplayStep } from "./dialect.ts";
 import type { Constraints, LostTransaction, Row, RowChange, Table } from "./engine-recovery.ts";
-import { comparableColumns, type Footprint, type Requirement, type RowFootprint } from "./footprint.ts";
+import type { Footprint, Requirement, RowFootprint } from "./footprint.ts";
 import type { SurvivorView } from "./survivor-view.ts";
 import { TokenTable } from "./token-table.ts";
 

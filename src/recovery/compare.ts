@@ -8,13 +8,14 @@ import { Footprints } from "./footprint.ts";
 import { PRIVATE } from "./outputs.ts";
 import { lookUp } from "./survivor-view.ts";
 
-const BATCH_ROWS = 4000;
+/** Larger batches save round trips to the survivor, but cost more in garbage collection. */
+const BATCH_ROWS = { compared: 2000, unchecked: 100 };
 const BATCH_CHARACTERS = 8 << 20;
 /** A transaction or part becomes one statement, which must fit in a string and in a server's packet. */
 const MAX_CALL_CHARACTERS = 128 << 20;
 const STATEMENT_OVERHEAD = 100;
 
-export type JudgedSink = (judged: Judged[]) => Promise<void>;
+export type JudgedSink = (judged: Judged) => void;
 
 interface Database {
   classifier: Classifier;
@@ -61,7 +62,12 @@ export class Comparison {
     this.#batch.push({ transaction, obstacle });
     this.#rows += transaction.changes.length;
     this.#characters += characters;
-    if (part || this.#rows >= BATCH_ROWS || this.#characters >= BATCH_CHARACTERS) await this.flush();
+    if (
+      part ||
+      this.#rows >= BATCH_ROWS[this.#survivor ? "compared" : "unchecked"] ||
+      this.#characters >= BATCH_CHARACTERS
+    )
+      await this.flush();
   }
 
   async flush(): Promise<void> {
@@ -95,7 +101,7 @@ export class Comparison {
         judged[place] = classifier.settle(examined);
       }
     }
-    await this.#sink(judged);
+    for (const one of judged) this.#sink(one);
   }
 
   /** The parts of a large transaction wait on disk for its verdict. */
@@ -107,7 +113,7 @@ export class Comparison {
 
   async #drain(classifier: Classifier): Promise<void> {
     for (const file of this.#spooled.splice(0)) {
-      await this.#sink([classifier.settle(deserialize(await readFile(file)))]);
+      this.#sink(classifier.settle(deserialize(await readFile(file))));
       await rm(file);
     }
   }

@@ -1,3 +1,4 @@
+import { comparableColumns } from "./columns.ts";
 import type { Check, Values } from "./dialect.ts";
 import type { ColumnSet, Constraints, Row, RowChange, Table } from "./engine-recovery.ts";
 
@@ -17,8 +18,8 @@ export interface RowFootprint {
   change: RowChange;
   constraints?: Constraints;
   /** Absent for a table without a key. */
-  was?: KeyedRow;
-  becomes?: KeyedRow;
+  was?: Keyed;
+  becomes?: Keyed;
   /** It depends on whichever transaction last wrote one of these. */
   reads: string[];
   writes: string[];
@@ -26,9 +27,9 @@ export interface RowFootprint {
   obstacle?: string;
 }
 
-export interface KeyedRow {
+export interface Keyed {
   token: string;
-  key: Values;
+  values: Values;
 }
 
 /** A check, with the count that decides it. */
@@ -45,43 +46,37 @@ export class Footprints {
   readonly #byColumns = new WeakMap<string[], string>();
 
   of(changes: RowChange[], constraintsOf: (table: Table) => Constraints | undefined): Footprint {
-    const deltas = new Map<string, number>();
-    // A requirement counts only if the transaction as a whole moves its trigger in the given direction.
-    const candidates = new Map<string, Requirement & { trigger: string; direction: number }>();
+    const balance = new Balance();
     const rows = changes.map((change) => {
       const constraints = constraintsOf(change.table);
-      const row: RowFootprint = { change, constraints, reads: [], writes: [] };
-      const moved = new Map<string, number>();
-      const require: Require = (check, counted, trigger, direction) => {
-        const token = check.kind === "rows-present" ? trigger : this.#token("count", counted, check.values);
-        const id = `${check.kind}${trigger}${token}`;
-        if (!candidates.has(id)) candidates.set(id, { check, row, counted, token, trigger, direction });
+      const row: RowFootprint = {
+        change,
+        constraints,
+        was: undefined,
+        becomes: undefined,
+        reads: [],
+        writes: [],
+        obstacle: undefined,
       };
       if (change.table.key.length > 0) this.#keyed(row);
-      else this.#keyless(row, moved, require);
-      if (constraints) this.#constrained(row, constraints, moved, require);
-      for (const [token, delta] of moved) deltas.set(token, (deltas.get(token) ?? 0) + delta);
+      else this.#keyless(row, balance);
+      if (constraints) this.#constrained(row, constraints, balance);
       return row;
     });
-    const checks = [...candidates.values()].filter(
-      ({ trigger, direction }) => (deltas.get(trigger) ?? 0) * direction > 0,
-    );
-    return { rows, deltas, checks };
+    return { rows, deltas: balance.deltas, checks: balance.checks() };
   }
 
   #keyed(row: RowFootprint): void {
     const { table, op, before, after } = row.change;
-    const identify = (key: Values | undefined) =>
-      key && { key, token: this.#token("row", { schema: table.schema, name: table.name, columns: table.key }, key) };
-    row.was = identify(valuesOf(before, table.key));
-    row.becomes = identify(valuesOf(after, table.key, before));
-    if ((op !== "insert" && !row.was) || (op !== "delete" && !row.becomes)) row.obstacle = "its key is unknown";
-    if (row.was) row.reads.push(row.was.token);
-    if (row.becomes && row.becomes.token !== row.was?.token) row.reads.push(row.becomes.token);
-    row.writes.push(...row.reads);
+    const [from, to] = this.#ends("row", { schema: table.schema, name: table.name, columns: table.key }, before, after);
+    if ((op !== "insert" && !from) || (op !== "delete" && !to)) row.obstacle = "its key is unknown";
+    row.was = from;
+    row.becomes = to;
+    if (from) touch(row, from.token);
+    if (to && to !== from) touch(row, to.token);
   }
 
-  #keyless(row: RowFootprint, moved: Map<string, number>, require: Require): void {
+  #keyless(row: RowFootprint, balance: Balance): void {
     const { table, op, before, after } = row.change;
     const whole = (image: Row) => {
       const columns = comparableColumns(table, image);
@@ -92,52 +87,64 @@ export class Footprints {
     if (op !== "insert" && Object.keys(before ?? {}).length === 0) row.obstacle = "its earlier values are unknown";
     if (before) {
       const { set, values, token } = whole(before);
-      row.reads.push(token);
-      row.writes.push(token);
-      moved.set(token, -1);
-      require({ kind: "rows-present", columns: set, values }, set, token, -1);
+      touch(row, token);
+      balance.move(row, token, -1);
+      balance.require({ check: { kind: "rows-present", columns: set, values }, row, counted: set, token }, token, -1);
     }
     if (after) {
       const { token } = whole(before ? { ...before, ...after } : after);
       row.writes.push(token);
-      moved.set(token, (moved.get(token) ?? 0) + 1);
+      balance.move(row, token, 1);
     }
   }
 
-  #constrained(row: RowFootprint, constraints: Constraints, moved: Map<string, number>, require: Require): void {
+  #constrained(row: RowFootprint, constraints: Constraints, balance: Balance): void {
     const { table, op, before, after } = row.change;
     const move = (set: ColumnSet, exclusive: boolean) => {
-      const [from, to] = [valuesOf(before, set.columns), valuesOf(after, set.columns, before)].map((values) =>
-        values && !values.includes(null) ? { values, token: this.#token("count", set, values) } : undefined,
+      const [from, to] = this.#ends("count", set, before, after).map((end) =>
+        end?.values.includes(null) ? undefined : end,
       );
-      if (from?.token === to?.token) return {};
-      if (from) moved.set(from.token, -1);
-      if (to) moved.set(to.token, 1);
-      for (const side of exclusive ? [from, to] : []) {
-        if (side) row.reads.push(side.token);
-        if (side) row.writes.push(side.token);
-      }
+      if (from === to) return {};
+      if (from) balance.move(row, from.token, -1);
+      if (to) balance.move(row, to.token, 1);
+      for (const end of exclusive ? [from, to] : []) if (end) touch(row, end.token);
       return { from, to };
     };
     for (const index of constraints.unique) {
       if (!index.deferrable && sameColumns(index.columns, table.key)) continue;
-      const set = { schema: table.schema, name: table.name, columns: index.columns };
-      const { to } = move(set, true);
-      if (to) require({ kind: "unique", index, table, values: to.values }, set, to.token, 1);
+      const counted = { schema: table.schema, name: table.name, columns: index.columns };
+      const { to } = move(counted, true);
+      if (!to) continue;
+      const check = { kind: "unique", index, table: counted, values: to.values } as const;
+      balance.require({ check, row, counted, token: to.token }, to.token, 1);
     }
     for (const foreignKey of constraints.references) {
       const { to } = move(foreignKey.child, false);
       if (!to) continue;
+      const token = this.#token("count", foreignKey.parent, to.values);
       // Both sides may have given out one id: a child must not adopt the survivor's parent in place of its own.
-      row.reads.push(this.#token("count", foreignKey.parent, to.values));
-      require({ kind: "parent-exists", foreignKey, values: to.values }, foreignKey.parent, to.token, 1);
+      row.reads.push(token);
+      const check = { kind: "parent-exists", foreignKey, values: to.values } as const;
+      balance.require({ check, row, counted: foreignKey.parent, token }, to.token, 1);
     }
     for (const foreignKey of constraints.referencedBy) {
       const { from } = move(foreignKey.parent, true);
-      if (from) require({ kind: "no-orphans", foreignKey, values: from.values }, foreignKey.child, from.token, -1);
+      if (!from) continue;
+      const token = this.#token("count", foreignKey.child, from.values);
+      const check = { kind: "no-orphans", foreignKey, values: from.values } as const;
+      balance.require({ check, row, counted: foreignKey.child, token }, from.token, -1);
     }
     const trigger = constraints.triggers.find((trigger) => trigger.op === op);
     if (trigger) row.obstacle = `${trigger.name} is enabled for replicas too, so a replay would fire it again`;
+  }
+
+  /** A row's values in these columns before and after a change: one and the same object if they are unchanged. */
+  #ends(kind: "row" | "count", set: ColumnSet, before: Row | null, after: Row | null): (Keyed | undefined)[] {
+    const was = valuesOf(before, set.columns);
+    const now = valuesOf(after, set.columns, before);
+    const from = was && { values: was, token: this.#token(kind, set, was) };
+    if (now?.every((value, index) => value === was?.[index])) return [from, from];
+    return [from, now && { values: now, token: this.#token(kind, set, now) }];
   }
 
   #token(kind: "row" | "whole" | "count", { schema, name, columns }: ColumnSet, values: Values): string {
@@ -146,13 +153,46 @@ export class Footprints {
       const spelled = JSON.stringify([schema, name, columns]);
       prefix = this.#prefixes.get(spelled) ?? String(this.#prefixes.size);
       this.#prefixes.set(spelled, prefix);
-      if (kind !== "whole") this.#byColumns.set(columns, prefix);
+      this.#byColumns.set(columns, prefix);
     }
     return kind[0] + prefix + JSON.stringify(values);
   }
 }
 
-type Require = (check: Check, counted: ColumnSet, trigger: string, direction: number) => void;
+/** A transaction's net effect. A requirement counts only if that moves its trigger in the given direction. */
+class Balance {
+  readonly deltas = new Map<string, number>();
+  #candidates?: Map<string, { requirement: Requirement; trigger: string; direction: number }>;
+  #row?: RowFootprint;
+  #moved: string[] = [];
+
+  /** Several constraints may cover the same columns, and a row still counts once. */
+  move(row: RowFootprint, token: string, delta: number): void {
+    if (row !== this.#row) [this.#row, this.#moved] = [row, []];
+    const move = delta + token;
+    if (this.#moved.includes(move)) return;
+    this.#moved.push(move);
+    this.deltas.set(token, (this.deltas.get(token) ?? 0) + delta);
+  }
+
+  require(requirement: Requirement, trigger: string, direction: number): void {
+    const id = requirement.check.kind + trigger + requirement.token;
+    this.#candidates ??= new Map();
+    if (!this.#candidates.has(id)) this.#candidates.set(id, { requirement, trigger, direction });
+  }
+
+  checks(): Requirement[] {
+    if (!this.#candidates) return [];
+    return [...this.#candidates.values()]
+      .filter(({ trigger, direction }) => (this.deltas.get(trigger) ?? 0) * direction > 0)
+      .map(({ requirement }) => requirement);
+  }
+}
+
+function touch(row: RowFootprint, token: string): void {
+  row.reads.push(token);
+  row.writes.push(token);
+}
 
 /** Undefined when any of them is unknown. */
 function valuesOf(row: Row | null, columns: string[], unchanged?: Row | null): Values | undefined {
@@ -168,11 +208,4 @@ function valuesOf(row: Row | null, columns: string[], unchanged?: Row | null): V
 
 function sameColumns(left: string[], right: string[]): boolean {
   return left.length === right.length && left.every((column) => right.includes(column));
-}
-
-/** The columns of an image that are known, and that the server does not compute. */
-export function comparableColumns(table: Table, image: Row): string[] {
-  const names: string[] = [];
-  for (const { name, generated } of table.columns) if (!generated && Object.hasOwn(image, name)) names.push(name);
-  return names;
 }

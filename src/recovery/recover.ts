@@ -1,5 +1,5 @@
 import { createWriteStream } from "node:fs";
-import { appendFile, mkdir, mkdtemp, rename, rm, writeFile } from "node:fs/promises";
+import { mkdir, mkdtemp, rename, rm, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pipeline } from "node:stream/promises";
 import type { Endpoint } from "../config/logins.ts";
@@ -14,8 +14,7 @@ import { OUTPUTS, PRIVATE } from "./outputs.ts";
 import { renderReport } from "./report/report.ts";
 import { ScriptWriter } from "./script-writer.ts";
 import { OUTPUT_FORMAT, type Summary, Tally } from "./summary.ts";
-
-const WRITE_CHARACTERS = 1 << 20;
+import { TextFile } from "./text-file.ts";
 
 export interface RecoverJob {
   bundleDir: string;
@@ -31,13 +30,14 @@ export async function recover(job: RecoverJob, engine: RecoveryEngine, progress:
   const draftDir = await makeDraftDir(job.outDir);
   const draft = (name: string) => join(draftDir, name);
   const survivor = job.survivor && engine.dialect.openSurvivor(job.survivor);
+  const rowsFile = new TextFile(draft(OUTPUTS.rows));
+  const script = new ScriptWriter(engine.dialect, draftDir);
   try {
     const tally = new Tally();
-    const script = new ScriptWriter(engine.dialect, draftDir);
-    const comparison = new Comparison(survivor, draftDir, async (batch) => {
-      for (const judged of batch) tally.add(judged);
-      for (const lines of rowLines(batch)) await appendFile(draft(OUTPUTS.rows), lines, PRIVATE);
-      await script.add(batch);
+    const comparison = new Comparison(survivor, draftDir, (judged) => {
+      tally.add(judged);
+      writeRows(rowsFile, judged);
+      script.add(judged);
     });
     const sink: ExtractSink = {
       transaction: (transaction) => comparison.add(transaction),
@@ -49,6 +49,7 @@ export async function recover(job: RecoverJob, engine: RecoveryEngine, progress:
     await survivor?.check();
     const extracted = await engine.recovery.extract(job.bundleDir, sink, progress);
     await comparison.flush();
+    rowsFile.flush();
     await pipeline(script.parts(), createWriteStream(draft(OUTPUTS.script), PRIVATE));
 
     const summary: Summary = {
@@ -77,6 +78,8 @@ export async function recover(job: RecoverJob, engine: RecoveryEngine, progress:
     return summary;
   } finally {
     survivor?.close();
+    rowsFile.close();
+    script.close();
     await rm(draftDir, { recursive: true, force: true });
   }
 }
@@ -90,29 +93,14 @@ async function makeDraftDir(outDir: string): Promise<string> {
   }
 }
 
-function* rowLines(batch: Judged[]): Generator<string> {
-  let lines = "";
-  for (const { transaction, rows } of batch) {
-    for (const { change, verdict } of rows) {
-      lines += JSON.stringify({
-        format: OUTPUT_FORMAT,
-        transaction: transaction.id,
-        position: transaction.position,
-        committed_at: transaction.committedAt,
-        database: transaction.database,
-        table: `${change.table.schema}.${change.table.name}`,
-        op: change.op,
-        before: change.before,
-        after: change.after,
-        status: verdict.status,
-        reason: verdict.reason,
-        survivor: verdict.survivor,
-      });
-      lines += "\n";
-      if (lines.length < WRITE_CHARACTERS) continue;
-      yield lines;
-      lines = "";
-    }
+function writeRows(file: TextFile, { transaction, rows }: Judged): void {
+  const { id, position, committedAt, database } = transaction;
+  const shared = { format: OUTPUT_FORMAT, transaction: id, position, committed_at: committedAt, database };
+  const head = JSON.stringify(shared).slice(0, -1);
+  for (const { change, verdict } of rows) {
+    const { table, op, before, after } = change;
+    const { status, reason, survivor } = verdict;
+    const own = JSON.stringify({ table: `${table.schema}.${table.name}`, op, before, after, status, reason, survivor });
+    file.write(`${head},${own.slice(1)}\n`);
   }
-  yield lines;
 }

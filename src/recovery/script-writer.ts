@@ -1,16 +1,14 @@
 import { createReadStream } from "node:fs";
-import { appendFile } from "node:fs/promises";
 import { join } from "node:path";
 import type { Judged } from "./classify.ts";
 import type { ReplayDialect, SequenceUse } from "./dialect.ts";
 import type { Row } from "./engine-recovery.ts";
-import { PRIVATE } from "./outputs.ts";
+import { TextFile } from "./text-file.ts";
 
 export const SCRIPT_HEADER = "-- splitguard replay, format 1\n";
 
 interface Section {
-  file: string;
-  pending: string[];
+  file: TextFile;
   sequences: Map<string, SequenceUse>;
 }
 
@@ -25,33 +23,33 @@ export class ScriptWriter {
     this.#spoolDir = spoolDir;
   }
 
-  async add(batch: Judged[]): Promise<void> {
-    for (const { transaction, rows, step } of batch) {
-      if (step) this.#section(transaction.database).pending.push(this.#dialect.transaction(step));
-      // Held rows count too: their ids were given to clients, and must not be given out again.
-      for (const { change, constraints } of rows) {
-        for (const { column, sequence } of constraints?.sequences ?? []) {
-          const value = integerIn(change.after, column);
-          if (value === undefined) continue;
-          const { sequences } = this.#section(transaction.database);
-          const name = `${sequence.schema}\0${sequence.name}`;
-          const use = sequences.get(name) ?? { sequence, low: value, high: value };
-          if (value < use.low) use.low = value;
-          if (value > use.high) use.high = value;
-          sequences.set(name, use);
-        }
+  add({ transaction: { database }, rows, step }: Judged): void {
+    if (step) this.#section(database).file.write(this.#dialect.transaction(step));
+    // Held rows count too: their ids were given to clients, and must not be given out again.
+    for (const { change, constraints } of rows) {
+      for (const { column, sequence } of constraints?.sequences ?? []) {
+        const value = integerIn(change.after, column);
+        if (value === undefined) continue;
+        const { sequences } = this.#section(database);
+        const name = `${sequence.schema}\0${sequence.name}`;
+        const use = sequences.get(name) ?? { sequence, low: value, high: value };
+        if (value < use.low) use.low = value;
+        if (value > use.high) use.high = value;
+        sequences.set(name, use);
       }
     }
-    for (const { file, pending } of this.#sections.values()) {
-      await appendFile(file, pending.splice(0).join(""), PRIVATE);
-    }
+  }
+
+  close(): void {
+    for (const { file } of this.#sections.values()) file.close();
   }
 
   async *parts(): AsyncGenerator<string | Buffer> {
     yield SCRIPT_HEADER + this.#dialect.preamble;
     for (const [database, { file, sequences }] of this.#sections) {
       yield this.#dialect.beginDatabase(database, [...sequences.values()]);
-      yield* createReadStream(file, { highWaterMark: 1 << 20 });
+      file.flush();
+      yield* createReadStream(file.path, { highWaterMark: 1 << 20 });
       yield this.#dialect.endDatabase(database);
     }
   }
@@ -59,7 +57,7 @@ export class ScriptWriter {
   #section(database: string): Section {
     let section = this.#sections.get(database);
     if (!section) {
-      section = { file: join(this.#spoolDir, `section-${this.#sections.size}`), pending: [], sequences: new Map() };
+      section = { file: new TextFile(join(this.#spoolDir, `section-${this.#sections.size}`)), sequences: new Map() };
       this.#sections.set(database, section);
     }
     return section;

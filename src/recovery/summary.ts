@@ -1,6 +1,6 @@
 import type { Judged, Status, Verdict } from "./classify.ts";
 import type { ReplayOutcome } from "./dialect.ts";
-import type { Gap, Row, RowChange } from "./engine-recovery.ts";
+import type { Gap, Row, RowChange, Table } from "./engine-recovery.ts";
 
 export const OUTPUT_FORMAT = 1;
 const MAX_GAPS = 1000;
@@ -72,6 +72,7 @@ export class Tally {
   readonly #transactions = noCounts();
   readonly #rows = noCounts();
   readonly #tables = new Map<string, TableSummary>();
+  readonly #byLayout = new WeakMap<Table, TableSummary>();
   readonly #reasons = new Map<string, number>();
   readonly #gaps: Gap[] = [];
   #gapCount = 0;
@@ -127,7 +128,10 @@ export class Tally {
     this.#reasons.set(listed, (this.#reasons.get(listed) ?? 0) + 1);
   }
 
-  #table(database: string, { table: { schema, name, key } }: RowChange): TableSummary {
+  #table(database: string, { table }: RowChange): TableSummary {
+    const known = this.#byLayout.get(table);
+    if (known?.database === database) return known;
+    const { schema, name, key } = table;
     const id = `${database}\0${schema}\0${name}`;
     let summary = this.#tables.get(id);
     if (!summary) {
@@ -135,6 +139,7 @@ export class Tally {
       summary = { database, table: `${schema}.${name}`, has_key: key.length > 0, ...ops, ...noCounts() };
       this.#tables.set(id, summary);
     }
+    this.#byLayout.set(table, summary);
     return summary;
   }
 }

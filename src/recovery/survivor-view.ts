@@ -23,7 +23,7 @@ export async function lookUp(
     for (const { change, was, becomes, obstacle } of rows) {
       for (const side of obstacle ? [] : [was, becomes]) {
         if (!side || !wanted(side.token)) continue;
-        keys.set(change.table, (keys.get(change.table) ?? new Map()).set(side.token, side.key));
+        keys.set(change.table, (keys.get(change.table) ?? new Map()).set(side.token, side.values));
       }
     }
     for (const { check, counted, token, row } of checks) {

@@ -122,6 +122,7 @@ export class Work {
       const sentences = [
         record.gaps.length > 0 && `Incomplete, so more may be lost (${record.gaps[0]}).`,
         `Recovered ${counted(transactions.total, "transaction")} with ${counted(rows.total, "row")} from ${incident.node}, in ${outDir}.`,
+        summary.acknowledgement_unknown && rows.total > 0 && "Acknowledgement unknown: clients may have retried them.",
         survivor &&
           `Transactions: ${transactions.clean} clean, ${transactions.same} already there, ${transactions.conflict} in conflict, ${transactions.held} held.`,
         rehearsal &&

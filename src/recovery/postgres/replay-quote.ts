@@ -16,7 +16,19 @@ export function literal(text: string | null | undefined): string {
 
 const SHORT_ESCAPES: Record<string, string> = { "\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t", $: "\\044" };
 
+/** A script repeats the same few names millions of times. */
+const identifiers = new Map<string, string>();
+
 export function identifier(name: string): string {
+  let spelled = identifiers.get(name);
+  if (spelled === undefined) {
+    spelled = spellIdentifier(name);
+    identifiers.set(name, spelled);
+  }
+  return spelled;
+}
+
+function spellIdentifier(name: string): string {
   const quoted = name.includes('"') ? name.replaceAll('"', '""') : name;
   if (!SPECIAL.test(name)) return `"${quoted}"`;
   return `U&"${quoted.replace(ALL_SPECIAL, (character) => `\\${codeOf(character)}`)}"`;

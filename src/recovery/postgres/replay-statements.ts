@@ -1,6 +1,6 @@
+import { comparableColumns } from "../columns.ts";
 import type { Check, ReplayStep, Values } from "../dialect.ts";
 import type { Row, RowChange, Table } from "../engine-recovery.ts";
-import { comparableColumns } from "../footprint.ts";
 import { identifier, literal, qualified, relation } from "./replay-quote.ts";
 
 export const CALL_TRANSACTION = "CALL pg_temp.replay(";

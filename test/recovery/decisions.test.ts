@@ -1,0 +1,182 @@
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { mayBeForgotten, nextStep } from "../../src/core/reconcile.ts";
+import { factsOf } from "../../src/core/standpoint.ts";
+import { postmortem } from "../../src/playbooks/reconcile/postmortem.ts";
+import { TokenTable } from "../../src/recovery/token-table.ts";
+
+const NOW = Date.parse("2027-01-01T00:00:00Z");
+const at = (offsetMs: number) => new Date(NOW + offsetMs).toISOString();
+
+/** A fenced node in recovery, with sound evidence and one transaction to replay. Each choice departs from that. */
+const CHOICES = {
+  mode: ["auto", "approve", "observe"],
+  hold: [undefined, "maintenance"],
+  trust: ["quorum", "no-quorum"],
+  holder: ["new", "old"],
+  role: ["standby", "primary", undefined],
+  streaming: [false, true],
+  fence: ["second-writer", "manual", undefined],
+  evidence: ["verified", "failed", "copying"],
+  final: [true, false],
+  gaps: [[], ["ddl: a table was altered"]],
+  outstanding: [1, 0, undefined],
+  justVerified: [true, false],
+  instance: ["here", "elsewhere"],
+  plan: [undefined, "replay", "release", "rebuild"],
+  status: ["approved", "waiting", "rejected"],
+  term: ["now", "before"],
+  expiresInMs: [1000, -1000],
+  started: [false, true],
+  rejoined: [false, true],
+};
+const USUAL = Object.fromEntries(Object.entries(CHOICES).map(([name, [first]]) => [name, first]));
+
+function incidentOf(c) {
+  const outstanding =
+    c.outstanding === undefined ? undefined : { transactions: c.outstanding, replayable: c.outstanding };
+  return {
+    id: "1",
+    cluster: "shop",
+    node: "old",
+    address: "127.0.0.1:1",
+    survivor: "new",
+    opened_at: at(0),
+    verdict: { row: "writer-without-lease", certain: true, summary: "" },
+    guards: [],
+    events: [],
+    evidence_dir: "/evidence",
+    fence: c.fence && { status: "verified", kind: c.fence },
+    plan: c.plan && { id: "p", kind: c.plan, status: c.status, term: c.term, expires_at: at(c.expiresInMs) },
+    reconciliation: {
+      evidence: c.evidence,
+      instance: c.instance,
+      final: c.final,
+      fork: "0/1",
+      gaps: c.gaps,
+      copied: { survivor: "new", role: c.role, timeline: 0, transactions: 5, tries: 1 },
+      lost: outstanding && { transactions: 1, rows: 1, conflicts: 0, held: 0 },
+      recovery_dir: outstanding && "/recovered",
+      outstanding,
+      offered: c.plan && { [c.plan]: c.term },
+      started_plan: c.started ? "p" : undefined,
+      rejoined_at: c.rejoined ? at(0) : undefined,
+    },
+  };
+}
+
+function stepFor(changes) {
+  const c = { ...USUAL, ...changes };
+  const node = (name, server) => ({
+    name,
+    member: name,
+    standing: { registered: true },
+    server: server && { serverId: name, ...server },
+  });
+  const fence = c.fence && { kind: c.fence, node: "old" };
+  const writable = c.role === "primary" && !fence;
+  const old = c.role && {
+    role: c.role,
+    writable,
+    fence,
+    streaming: c.streaming,
+    timeline: c.streaming ? 2 : 1,
+    transactions: 5,
+  };
+  const nodes = [node("old", old), node("new", { role: "primary", writable: true, timeline: 2 })];
+  return nextStep(
+    factsOf({
+      ...c,
+      incident: incidentOf(c),
+      snapshot: { cluster: "shop", nodes, leadership: { trust: c.trust, holder: c.holder, term: "now" } },
+      wallMs: NOW,
+      instance: "here",
+      troubled: new Set(),
+      running: new Set(),
+      resting: new Set(),
+      can: { copy: true, replay: true },
+      rebuilder: "manager",
+      rebuildAfterMs: 1000,
+    }),
+  );
+}
+
+test("whatever the state, nothing destructive or unapproved gets past the rules", () => {
+  const reached = new Set();
+  const choice = ([usual, ...others]) =>
+    fc.oneof({ weight: 3, arbitrary: fc.constant(usual) }, { weight: 1, arbitrary: fc.constantFrom(...others) });
+  const states = fc.record(Object.fromEntries(Object.entries(CHOICES).map(([name, values]) => [name, choice(values)])));
+  const property = fc.property(states, (c) => {
+    const step = stepFor(c);
+    reached.add(step?.do);
+    if (step?.do === "resolve") expect(c).toMatchObject({ rejoined: true, outstanding: 0, gaps: [] });
+    if (!["release", "rebuild", "replay"].includes(step?.do)) return;
+    expect(c.mode).not.toBe("observe");
+    expect(c).toMatchObject({ trust: "quorum", instance: "here" });
+    if (step.do !== "replay")
+      expect(c).toMatchObject({ holder: "new", evidence: "verified", final: true, justVerified: true });
+    if (step.do === "release") expect(c.role).toBe("standby");
+    if (step.do === "rebuild") expect(c.started).toBe(false);
+    if (step.plan) expect(c).toMatchObject({ plan: step.do, status: "approved", term: "now" });
+    else
+      expect({ ...c, do: step.do }).toMatchObject({
+        do: "release",
+        mode: "auto",
+        hold: undefined,
+        gaps: [],
+        fence: "second-writer",
+      });
+  });
+  fc.assert(property, { seed: 4, numRuns: 20_000 });
+  expect([...reached]).toEqual(
+    expect.arrayContaining(["release", "rebuild", "replay", "resolve", "copy", "verify", "offer"]),
+  );
+});
+
+test.each([
+  ["a gap", { gaps: ["ddl: a table was altered"] }],
+  ["a hold", { hold: "maintenance" }],
+  ["a fence by hand", { fence: "manual" }],
+  ["approve mode", { mode: "approve" }],
+])("with %s, a person is asked before the node is let back in", (_, changes) => {
+  expect(stepFor({ outstanding: 0 })).toEqual({ do: "release" });
+  expect(stepFor({ ...changes, outstanding: 0 })).toEqual({ do: "offer", kind: "release" });
+});
+
+test("a rejected release is neither offered again nor done alone", () => {
+  expect(stepFor({ outstanding: 0, plan: "release", status: "rejected" })).toBeUndefined();
+});
+
+test("retention never deletes evidence of writes that the survivor may lack", () => {
+  const closed = (changes) => ({
+    ...incidentOf({ ...USUAL, fence: undefined, ...changes }),
+    outcome: "closed",
+    closed_at: at(-1),
+  });
+  expect(mayBeForgotten(closed({ outstanding: 0 }), NOW)).toBe(true);
+  expect(mayBeForgotten(closed({ outstanding: 0 }), NOW - 2)).toBe(false);
+  for (const changes of [
+    {},
+    { outstanding: undefined },
+    { outstanding: 0, gaps: ["x"] },
+    { outstanding: 0, fence: "manual" },
+  ]) {
+    expect(mayBeForgotten(closed(changes), NOW)).toBe(false);
+  }
+});
+
+test("a post-mortem keeps people's text as text, and calls a partial loss incomplete", () => {
+  const events = [{ at: at(1500), actor: "ann", kind: "closed", message: "a | b\n# <img src=x> [link](x)" }];
+  const page = postmortem({ ...incidentOf({ ...USUAL, gaps: ["missing-log"] }), events });
+  expect(page).toContain("| +1.50 s | ann | a \\| b \\# \\<img src=x\\> \\[link\\](x) |");
+  expect(page).toContain("incomplete: at least 1 transaction");
+});
+
+test("the token table keeps half a million near-identical tokens apart", () => {
+  const table = new TokenTable();
+  const token = (n: number) => `r0["${n}"]`;
+  for (let n = 1; n <= 500_000; n++) table.setWriter(token(n), n);
+  let wrong = 0;
+  for (let n = 1; n <= 1_000_000; n++) if (table.writer(token(n)) !== (n <= 500_000 ? n : 0)) wrong++;
+  expect(wrong).toBe(0);
+});
