@@ -13,7 +13,7 @@ import {
 } from "../../lab/index.ts";
 import type { IncidentView } from "../../src/http/views.ts";
 import { isQuick, printTable, verdict } from "../support/index.ts";
-import { peerWebhookMs, startPeer } from "./peer.ts";
+import { startPeer } from "./peer.ts";
 
 const TIMING = { ttl: 10, loopWait: 1, retryTimeout: 3 };
 const STALL_MS = (TIMING.ttl - TIMING.loopWait - TIMING.retryTimeout) * 1000 - 200;
@@ -99,7 +99,6 @@ async function endure({ name, times, cause }: Disturbance) {
     await standby?.postgres.promote();
     await waitFor(`a real split-brain to be fenced, after: ${name}`, async () => (await fences()) > result.fences);
     await waitFor(`a real split-brain to page, after: ${name}`, () => splitBrainPages(pager) > 0);
-    await peerWebhookMs(peerWebhook, shard);
     return result;
   } finally {
     await lab.stop();
