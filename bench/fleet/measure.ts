@@ -1,7 +1,6 @@
-import { readFileSync } from "node:fs";
+import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Postgres, waitFor } from "../../lab/index.ts";
-import { loginFor } from "../../lab/splitguard.ts";
 import { HttpClient } from "../../src/support/http-client.ts";
 import { cpuSeconds, isQuick, memoryMiB } from "../support/index.ts";
 import type { Exporter } from "./peers.ts";
@@ -16,7 +15,7 @@ export interface Cost {
   /** Proportional set size, so that what processes share counts once. */
   memoryMiB: number;
   residentMiB: number;
-  /** CPU of the databases' backends that serve the monitor, for each node and second. */
+  /** CPU of the otherwise idle databases, for each node and second. */
   databaseCpuMs: number;
   /** The fewest nodes in any scrape. */
   fewestNodes: number;
@@ -25,8 +24,11 @@ export interface Cost {
 const sum = (values: number[]) => values.reduce((total, value) => total + value, 0);
 const proportionalMiB = (pid: number) =>
   Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1]) / 1024;
-/** The scheduler's count is exact, where clock ticks would round a quiet backend down to nothing. */
-const backendSeconds = (pid: number) => Number(readFileSync(`/proc/${pid}/schedstat`, "utf8").split(" ")[0]) / 1e9;
+/** The scheduler's count is exact, where clock ticks would round a quiet exporter down to nothing. */
+const exactSeconds = (pid: number) =>
+  sum(readdirSync(`/proc/${pid}/task`).map((task) => Number.parseInt(readFileSync(`/proc/${pid}/task/${task}/schedstat`, "utf8"), 10))) / 1e9;
+/** A backend that has ended by now is counted in its postmaster's time. */
+const serverSeconds = (server: Postgres) => sum(server.pids().filter((pid) => existsSync(`/proc/${pid}`)).map(cpuSeconds));
 
 /** Scrapes once a second, uncompressed, and then stops the exporter unless `during` wants it for more. */
 export async function measure(
@@ -52,16 +54,10 @@ export async function measure(
   await scrapeFor((second) => second < WARM_UP_SECONDS);
 
   const pids = exporter.services.map(({ pid }) => pid);
-  const sessions = await Promise.all(
-    servers.map((server) =>
-      server.query<{ pid: number }>("SELECT pid FROM pg_stat_activity WHERE usename = $1", [loginFor("monitor").user]),
-    ),
-  );
-  const backends = sessions.flat().map(({ pid }) => pid);
   const read = () => ({
     atMs: performance.now(),
-    own: sum(pids.map(cpuSeconds)),
-    database: sum(backends.map(backendSeconds)),
+    own: sum(pids.map(exactSeconds)),
+    database: sum(servers.map(serverSeconds)),
   });
   const before = read();
   const counts = await scrapeFor((second) => second < MEASURED_SECONDS);

@@ -26,7 +26,7 @@ async function openWitness(endpoint: Endpoint): Promise<Witness> {
     async read() {
       const { rows } = await client.query(
         `SELECT txid_snapshot_xmax(txid_current_snapshot()) AS transactions,
-           (SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND application_name <> 'splitguard') AS sessions`,
+           (SELECT count(*) FROM pg_stat_activity WHERE backend_type = 'client backend' AND application_name !~ '^(splitguard$|Patroni)') AS sessions`,
       );
       return { transactions: Number(rows[0].transactions), otherSessions: Number(rows[0].sessions) };
     },
