@@ -19,7 +19,7 @@ route:
     - receiver: pager
       matchers:
         - service="splitguard"
-        - alertname=~"MultiplePrimariesDetected|WritableWithoutLease|ApprovalWaiting|NodeFenced|PromotionUnchecked"
+        - alertname=~"MultiplePrimariesDetected|WritableWithoutLease|ApprovalWaiting|NodeFenced|PromotionUnverified|PromotionRefused"
       group_by: [cluster]
       group_wait: 5s
       group_interval: 5m

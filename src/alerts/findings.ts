@@ -55,7 +55,7 @@ const TWINS: Record<string, Twin> = {
   },
   NodeFenced: {
     labels: ["cluster", "node"],
-    holds: ({ incident, wallMs }) => fencedRecently(incident, wallMs),
+    holds: (subject) => fencedRecently(subject.incident, subject.wallMs) || isFenced(subject),
     summary: ({ incident }) => `${place(incident)} was fenced`,
   },
   FenceFailed: {
@@ -90,6 +90,12 @@ export function findingsOf(incident: Incident, snapshot: Snapshot | undefined, w
 export function fencedRecently({ events }: Incident, wallMs: number): boolean {
   const verified = events.findLast(({ kind }) => kind === "fence-verified");
   return verified !== undefined && wallMs - Date.parse(verified.at) < FENCE_MEMORY_MS;
+}
+
+function isFenced({ incident: { fence, node }, picture }: Subject): boolean {
+  if (!picture || fence?.status !== "verified") return false;
+  const server = picture.members.find(({ name }) => name === node)?.server;
+  return fence.verified_by !== "sql" || (server?.fence !== undefined && !server.writable);
 }
 
 function hasRivalPrimaries({ primaries, snapshot }: Picture): boolean {

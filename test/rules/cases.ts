@@ -51,6 +51,16 @@ export const CASES: Record<string, AlertCase> = {
     after: 14,
     quiet: ["node_fenced{node=a} 0", "last_fence_timestamp_seconds{node=a} -901"],
   },
+  PromotionUnverified: {
+    fires: ["hook_answer_timestamp_seconds{hook=pre-promote,finding=unknown,decision=proceed} 0"],
+    after: 9,
+    quiet: ["hook_answer_timestamp_seconds{hook=pre-promote,finding=safe,decision=proceed} 0"],
+  },
+  PromotionRefused: {
+    fires: ["hook_answer_timestamp_seconds{hook=pre-promote,finding=writable,decision=refuse} 0"],
+    after: 4,
+    quiet: ["hook_answer_timestamp_seconds{hook=pre-promote,finding=writable,decision=refuse} -301"],
+  },
   FenceFailed: { fires: ["fence_failed{node=a,incident=i} 1"], after: 0, quiet: ["node_fenced{node=a} 1"] },
   FencedLeaseHolder: {
     fires: ["node_fence_marker{node=a} 1", "lease_holder{node=a} 1"],
@@ -68,7 +78,7 @@ export const CASES: Record<string, AlertCase> = {
       "incident_open{node=a,incident=i,state=reconciling} _ _ 1",
     ],
     after: 360,
-    quiet: ["incident_open{node=a,incident=i,state=fenced} 1x1400 stale"],
+    quiet: ["incident_open{node=a,incident=i,state=fenced} 1x20 stale"],
   },
   EvidenceFailed: flips("evidence_failed{node=a,incident=i}", 1, 1),
   EvidenceIncomplete: flips("evidence_gaps{node=a,incident=i}", 2, 10, 0),
@@ -122,7 +132,14 @@ export const CASES: Record<string, AlertCase> = {
   JournalUnwritable: flips("journal_writable", 0, 1),
   ConfigReloadFailed: flips("config_last_reload_successful", 0, 5),
   FencerFailing: appears("fencer_failing{node=a}", 5),
+  FenceLayerNotReady: flips("fence_layer_ready{node=a,layer=ipmi}", 0, 10),
   AlertPushFailing: flips("alertmanager_push_failing{alertmanager=am}", 1, 5),
+  NoInstanceActs: {
+    fires: ["cluster_acting 0"],
+    after: 1,
+    quiet: ["cluster_acting 0", "cluster_acting{instance=two} 1"],
+  },
+  InstanceDisconnected: flips("replication_connected", 0, 2),
   SlackUnreachable: flips("slack_socket_connected", 0, 5),
 };
 

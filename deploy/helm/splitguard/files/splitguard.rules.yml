@@ -86,6 +86,22 @@ groups:
             SELECT * FROM splitguard.fence; -- turn on again what the fence turned off, such as semi-sync
             CALL splitguard.unlock_accounts(); SET GLOBAL read_only = OFF; DELETE FROM splitguard.fence;
 
+      - alert: PromotionUnverified
+        expr: min by (cluster) (time() - splitguard_hook_answer_timestamp_seconds{finding!="safe", decision="proceed"}) < 600
+        labels: { severity: critical, service: splitguard }
+        annotations:
+          summary: "A promotion in {{ $labels.cluster }} went on, though the old primary may still accept writes"
+          description: "The hook could not make sure of it. Find the old primary, and fence or stop it."
+          runbook: docs/runbooks.md#promotionunverified
+
+      - alert: PromotionRefused
+        expr: min by (cluster) (time() - splitguard_hook_answer_timestamp_seconds{decision="refuse"}) < 300
+        labels: { severity: critical, service: splitguard }
+        annotations:
+          summary: "A promotion in {{ $labels.cluster }} was refused"
+          description: "The cluster may have no leader until the old primary is fenced or stopped. Run `splitguard incidents`."
+          runbook: docs/runbooks.md#promotionrefused
+
       - alert: FenceFailed
         expr: max by (cluster, node, incident) (splitguard_fence_failed)
         labels: { severity: critical, service: splitguard }
@@ -395,6 +411,15 @@ groups:
           description: "A SQL fence on this node would fail."
           runbook: docs/runbooks.md#fencerfailing
 
+      - alert: FenceLayerNotReady
+        expr: min by (cluster, node, layer) (splitguard_fence_layer_ready) == 0
+        for: 10m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "The fence layer {{ $labels.layer }} cannot run for {{ $labels.node }} in {{ $labels.cluster }}"
+          description: "It lacks a value for this node. The log says which."
+          runbook: docs/runbooks.md#fencelayernotready
+
       - alert: AlertPushFailing
         expr: max by (alertmanager) (splitguard_alertmanager_push_failing) == 1
         for: 5m
@@ -412,3 +437,21 @@ groups:
           summary: "splitguard at {{ $labels.instance }} cannot reach Slack"
           description: "Approve in the console or with the CLI meanwhile."
           runbook: docs/runbooks.md#slackunreachable
+
+      - alert: NoInstanceActs
+        expr: max by (cluster) (splitguard_cluster_acting) == 0
+        for: 1m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "No splitguard instance acts on {{ $labels.cluster }}"
+          description: "Pages, lifts and fences by hand still work. Nothing is fenced automatically."
+          runbook: docs/runbooks.md#noinstanceacts
+
+      - alert: InstanceDisconnected
+        expr: max by (instance) (splitguard_replication_connected) == 0
+        for: 2m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "splitguard at {{ $labels.instance }} is cut off from the shared journal"
+          description: "It works from its own folder, and does not see the others' incidents and approvals."
+          runbook: docs/runbooks.md#instancedisconnected
