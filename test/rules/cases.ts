@@ -155,6 +155,10 @@ export const SPLIT_BRAINS: Record<string, string[]> = {
     "cluster_primaries 1",
     "pg_is_in_recovery{node=b,instance=two} 0",
     "cluster_primaries{instance=two} 1",
+    "node_up{node=a} 1",
+    "node_up{node=b} 0",
+    "node_up{node=a,instance=two} 0",
+    "node_up{node=b,instance=two} 1",
   ],
   "N9: although a lingering series still shows a standby": [
     "pg_is_in_recovery{node=a,instance=old} 0 _",
@@ -223,6 +227,12 @@ export const LOOKALIKES: Record<string, string[]> = {
     "pg_is_in_recovery{node=b} _ 0",
     "node_writable{node=a} _ 0",
     "lease_holder{node=a} _ 0",
+  ],
+  "N4, N9: a series that lingers under the primary's former name": [
+    "pg_is_in_recovery{node=former,instance=old} 0 _",
+    "pg_is_in_recovery{node=a} _ 0",
+    "node_up{node=a} _ 1",
+    "node_writable{node=a} _ 1",
   ],
   "N10: shard_1 and shard_10": [
     "pg_is_in_recovery{cluster=shard_1,node=a} 0",

@@ -16,10 +16,12 @@ groups:
           )
           or
           # What several saw between them, each perhaps from one side of a partition. None may see a counted node as
-          # a standby, and every primary must have been sampled since the latest promotion.
+          # a standby, and every primary must have been sampled since the latest promotion. An instance that sees
+          # all its nodes settles the matter alone, as others may know one server by another name.
           (
             count by (cluster) (max by (cluster, node) (pg_is_in_recovery{cluster!=""}) == 0) > 1
             unless on (cluster) splitguard_cluster_verdict{row="leadership-changing"}
+            unless on (cluster) min by (cluster, instance) (splitguard_node_up) == 1
             unless on (cluster) (
               max by (cluster) (timestamp(pg_is_in_recovery) and idelta(pg_is_in_recovery[5m]) < 0)
               > min by (cluster) (max by (cluster, node) (timestamp(pg_is_in_recovery) and pg_is_in_recovery == 0))
