@@ -207,6 +207,13 @@ export const SCENARIOS = {
       );
       if (random.chance(0.7)) timeline.after(200, () => inflict("evidence cannot be copied", aim(stage)));
       later("agents wake");
+      // The same node diverges again, perhaps before anyone has seen it rejoin.
+      stage.deployment.hosts[0]?.trap("unmark", 0, () =>
+        timeline.after(random.between(1, 1500), () => {
+          if (random.chance(0.3) && server.up && server.source?.isPrimary)
+            shard.change(server, "is promoted by hand again", () => server.promote(server.timeline + 1));
+        }),
+      );
       later(random.weighted(FAULT_LIST).name);
       return 10_000;
     },

@@ -17,7 +17,7 @@ export class Host {
   readonly copyFails: Spell;
   readonly #world: World;
   readonly #cutFrom = new Map<string, Spell>();
-  #traps: { from: string; stepsLeft: number; spring: (step: string) => void }[] = [];
+  readonly #traps: { from: string; stepsLeft: number; spring: (step: string) => void }[] = [];
 
   constructor(name: string, disk: Disk, world: World) {
     this.name = name;
@@ -63,9 +63,5 @@ export class Host {
       if (trap.from === step) trap.from = "";
       if (trap.from === "" && trap.stepsLeft-- === 0) trap.spring(step);
     }
-  }
-
-  disarmTraps(): void {
-    this.#traps = [];
   }
 }
