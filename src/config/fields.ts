@@ -37,7 +37,7 @@ export const httpUrls = z
 /** A program and its arguments. No shell is involved. */
 export const commandLine = z.tuple(
   [z.string().min(1)],
-  z.coerce.string(),
+  z.union([z.string(), z.number().transform(String)], "expected text; quote a word that starts with {"),
   "expected a list: the program, then its arguments",
 );
 

@@ -14,6 +14,7 @@ export class FolderJournal extends MemoryJournal {
   readonly #dir: string;
   readonly #log: Log;
   readonly #writes = new Map<string, Promise<boolean>>();
+  readonly #waiting = new Set<string>();
   readonly #unsaved = new Map<string, [collection: string, key: string]>();
   /** Bulk writes must leave threads free for the intent of a fence. */
   readonly #background = pLimit(2);
@@ -40,7 +41,13 @@ export class FolderJournal extends MemoryJournal {
     const file = documentFile(this.#dir, collection, key);
     const earlier = this.#writes.get(file);
     if (!changed && (earlier || !this.#unsaved.has(file))) return earlier ?? Promise.resolve(true);
-    const save = () => this.#save(file, collection, key);
+    // A write takes the document as it is when it starts, so one that has not started covers this change too.
+    if (earlier && this.#waiting.has(file)) return earlier;
+    this.#waiting.add(file);
+    const save = () => {
+      this.#waiting.delete(file);
+      return this.#save(file, collection, key);
+    };
     const write = Promise.resolve(earlier).then(() => (collection === "incidents" ? save() : this.#background(save)));
     this.#writes.set(file, write);
     void write.then(() => this.#writes.get(file) === write && this.#writes.delete(file));

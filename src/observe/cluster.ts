@@ -99,8 +99,9 @@ export class ObservedCluster {
     ]);
   }
 
-  poll(nowMs: number): void {
-    for (const watch of this.#watches.values()) watch.poll(nowMs);
+  /** A node's first probe has to log in, and takes one from `logins`. */
+  poll(nowMs: number, logins: { left: number }): void {
+    for (const watch of this.#watches.values()) if (!watch.isNew || logins.left-- > 0) watch.poll(nowMs);
   }
 
   accept(report: ClusterReport): void {

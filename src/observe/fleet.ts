@@ -15,6 +15,8 @@ import { ROSTERS, type Roster } from "./roster.ts";
 export const AUTHORITIES = "authorities";
 /** Probes go out in batches of clusters spread over the interval, so that none holds up a fence for long. */
 const CLUSTERS_PER_BATCH = 32;
+/** Password checks are slow on purpose. Thousands at once would all time out, and be tried again for ever. */
+const LOGINS_PER_SECOND = 200;
 const TIDY_INTERVAL_MS = 60_000;
 const FIRST_SAMPLES_WAIT_MS = 1000;
 
@@ -208,11 +210,14 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
       const { clusters } = this;
       const startedAtMs = this.#clock.nowMs();
       const batches = Math.max(1, Math.ceil(clusters.length / CLUSTERS_PER_BATCH));
+      const logins = {
+        left: Math.max(LOGINS_PER_SECOND / 4, (LOGINS_PER_SECOND * this.#layout.probeIntervalMs) / 1000),
+      };
       this.lastRoundMs = this.#clock.wallMs();
       for (let batch = 0; batch < batches && this.#running; batch++) {
         const nowMs = this.#clock.nowMs();
         for (const cluster of clusters.slice(batch * CLUSTERS_PER_BATCH, (batch + 1) * CLUSTERS_PER_BATCH))
-          cluster.poll(nowMs);
+          cluster.poll(nowMs, logins);
         const nextAtMs = startedAtMs + ((batch + 1) * this.#layout.probeIntervalMs) / batches;
         await this.#clock.sleep(Math.max(1, nextAtMs - this.#clock.nowMs()));
       }

@@ -25,6 +25,11 @@ export class NodeWatch {
     this.#onResult = onResult;
   }
 
+  /** It has never been asked. */
+  get isNew(): boolean {
+    return !this.#pending && this.server === undefined && this.error === undefined;
+  }
+
   /** The routine sample. A node that hangs is left alone for as long as it took, so that connections do not pile up. */
   poll(nowMs: number): void {
     if (!this.#pending && !this.#closed && nowMs >= this.#retryAtMs) void this.#sample();

@@ -135,7 +135,8 @@ export class PatroniAuthority implements Authority {
       for (const scope of watched) {
         const isUrgent = urgent.has(scope);
         if (isUrgent && !many) scopes.every(scope.name, 0, nowMs, () => this.#read(scope));
-        if (scope.keys.leader?.lease) leases.every(scope.name, leasePollMs(scope), nowMs, () => this.#readLease(scope));
+        if (scope.keys.leader?.lease)
+          leases.every(scope.name, leasePollMs(scope, watched.length), nowMs, () => this.#readLease(scope));
         for (const member of scope.apiUrls.keys()) {
           const agentPollMs = isUrgent ? URGENT_AGENT_POLL_MS : scope.agentPollMs(member);
           agents.every(`${scope.name}/${member}`, agentPollMs, nowMs, () => this.#askAgent(scope, member));
@@ -198,9 +199,9 @@ export class PatroniAuthority implements Authority {
   }
 }
 
-/** Rarely while much of the lease is left, and closely once it could become overdue. */
-function leasePollMs({ lease }: Scope): number {
+/** Closely once the lease could become overdue. Until then, the larger the fleet the more rarely. */
+function leasePollMs({ lease }: Scope, scopes: number): number {
   if (!lease) return FLEET_POLL_MS;
   if (lease.remainingSeconds === undefined) return AGENT_POLL_MS;
-  return Math.min(5000, Math.max(250, (lease.remainingSeconds - 3) * 400));
+  return Math.min(Math.max(FLEET_POLL_MS, scopes * 60), Math.max(250, (lease.remainingSeconds - 3) * 400));
 }

@@ -31,7 +31,7 @@ function barOf(
   { config, syncMembers, failsafe }: ScopeKeys,
 ): string | undefined {
   if (tags.nofailover) return "it is tagged nofailover";
-  const knowsPriority = agentVersion.localeCompare("3.2", "en", { numeric: true }) >= 0;
+  const knowsPriority = !/^([12]\.|3\.[01]\.)/.test(agentVersion);
   if (knowsPriority && tags.nofailover === undefined && Number(tags.failover_priority ?? 1) <= 0) {
     return "its failover_priority is not above 0";
   }
