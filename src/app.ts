@@ -20,6 +20,7 @@ import { layoutOf } from "./layout.ts";
 import { registerFleetMetrics } from "./metrics/fleet.ts";
 import { registerIncidentMetrics } from "./metrics/incidents.ts";
 import { registerOwnMetrics } from "./metrics/own.ts";
+import { layersFeature } from "./playbooks/layers/feature.ts";
 import { layersFor } from "./playbooks/layers/index.ts";
 import { reconcileFeature } from "./playbooks/reconcile/feature.ts";
 import { routersFeature } from "./routers/feature.ts";
@@ -37,6 +38,7 @@ const FEATURES: ((runtime: Runtime) => Feature | Promise<Feature>)[] = [
   apiFeature,
   webhookFeature,
   hooksFeature,
+  layersFeature,
   reconcileFeature,
   alertsFeature,
   slackFeature,

@@ -47,16 +47,18 @@ export function decide(situation: Situation): Decision {
     .filter((node) => !picture.aliases.some(({ name }) => name === node.name))
     .flatMap((node) => {
       const incident = currentIncident(incidents, node.name);
-      const step = stepFor({ ...situation, picture, verdict, node, incident });
+      const step = stepFor({ picture, verdict, node, incident, ...situation });
       return step ? [{ ...step, node, incident }] : [];
     });
   return { verdict, actions: actions.toSorted((a, b) => Number(b.do === "lift") - Number(a.do === "lift")) };
 }
 
-/** Once a node has rejoined, new trouble on it is a new incident, though the old one may await its replay. */
+/** Once a node is released or has rejoined, new trouble on it is a new incident, though the old one may await its replay. */
 export function currentIncident(incidents: readonly Incident[], node: string): Incident | undefined {
   return incidents.findLast(
-    (incident) => incident.node === node && (fenceMayBeUp(incident) || !incident.reconciliation?.rejoined_at),
+    (incident) =>
+      incident.node === node &&
+      (fenceMayBeUp(incident) || !(incident.reconciliation?.rejoined_at ?? incident.reconciliation?.released_at)),
   );
 }
 

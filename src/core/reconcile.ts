@@ -29,6 +29,9 @@ export function nextStep(facts: Facts): ReconcileStep | undefined {
   if (running.has("copy") || running.has("top-up")) return undefined;
   if (leadsAgain(facts)) return { do: "resolve", reason: `${incident.node} leads again, with all its writes` };
   if (record.evidence === "copying" && !node?.server) return unreachable(facts);
+  // A new copy would replace the only one of the first divergence.
+  const movedOn = node?.server?.role === "primary" || node?.server?.fence !== undefined;
+  if (record.released_at && !record.rejoined_at && movedOn && !fenceMayBeUp(incident)) return { do: "rejoined" };
   const copy = copyStep(facts);
   // While a copy is owed, the log on the node is the only one: nothing else may happen.
   if (copy) return ready(facts, copy.do) ? copy : undefined;

@@ -38,6 +38,8 @@ export interface Reconciliation {
   waiting_since?: string;
   uploaded_at?: string;
   replayed_at?: string;
+  /** When its fence came off the demoted node. What the node writes after that belongs to another incident. */
+  released_at?: string;
   rejoined_at?: string;
   error?: string;
 }

@@ -209,7 +209,6 @@ function factsOf(picture: Picture): Facts {
   const rivals = leadership ? writers.filter((node) => node.member !== leadership.holder) : [];
   const agentGone = ({ standing }: NodeView) => standing !== undefined && !standing.registered;
   return {
-    ...picture,
     trusted: leadership?.trust === "quorum",
     vacant,
     rivals,
@@ -225,6 +224,8 @@ function factsOf(picture: Picture): Facts {
         agentGone(node) &&
         node.member !== leadership?.holder,
     ),
+    // Last, because V8 is many times slower at adding properties after a spread.
+    ...picture,
   };
 }
 

@@ -8,6 +8,7 @@ export const WHOLE_FLEET = "*";
 export class Holds {
   readonly #journal: Journal;
   readonly #clock: Clock;
+  readonly #endsAtMs = new WeakMap<Hold, number>();
 
   constructor(journal: Journal, clock: Clock) {
     this.#journal = journal;
@@ -34,7 +35,11 @@ export class Holds {
     await this.#journal.update(HOLDS, cluster, () => undefined);
   }
 
-  #inForce({ until }: Hold): boolean {
-    return Date.parse(until) > this.#clock.wallMs();
+  /** By both clocks, so that a jump of the wall clock cannot end a hold early. */
+  #inForce(hold: Hold): boolean {
+    const leftMs = Date.parse(hold.until) - this.#clock.wallMs();
+    const endsAtMs = this.#endsAtMs.get(hold) ?? this.#clock.nowMs() + leftMs;
+    this.#endsAtMs.set(hold, endsAtMs);
+    return leftMs > 0 || endsAtMs > this.#clock.nowMs();
   }
 }

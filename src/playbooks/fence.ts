@@ -158,6 +158,8 @@ function recordIntent(
     error: earlier?.error,
   };
   addLayer(draft.fence, firstLayer);
+  // The node may have taken writes since its log was last copied.
+  if (draft.reconciliation && (!earlier || node.server?.writable)) draft.reconciliation.final = false;
 
   const continues = earlier !== undefined && earlier.status !== "verified" && !actor;
   if (actor || (order.by === "guards" && !continues)) {

@@ -81,6 +81,8 @@ async function recordLift(
       };
       const stillUp = record.status === "armed" || record.status === "lifted" ? "failed" : record.status;
       draft.fence = { ...record, status: error ? stillUp : "lifted", layers: left, error };
+      if (error === undefined && node.server?.role === "standby" && draft.reconciliation?.final)
+        draft.reconciliation.released_at = at;
       if (error === undefined && draft.plan?.kind === "fence" && draft.plan.status === "approved")
         draft.plan.status = "void";
       if (error === undefined)

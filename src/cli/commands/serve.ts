@@ -3,6 +3,8 @@ import { messageOf, UserError } from "../../support/errors.ts";
 import { type CommonOptions, command, configOf } from "../command.ts";
 import { print } from "../output.ts";
 
+const MAX_HELD_LOG_BYTES = 1 << 20;
+
 interface ServeOptions extends CommonOptions {
   "web.listenAddress"?: string;
   "config.check"?: boolean;
@@ -26,19 +28,24 @@ async function serve(options: ServeOptions): Promise<void> {
     await configOf(options);
     return print(`${options["config.file"]} is valid.`);
   }
-  const [{ pino }, { startApp }, { address }] = await Promise.all([
+  const [{ default: pino }, { startApp }, { address }] = await Promise.all([
     import("pino"),
     import("../../app.ts"),
     import("../../config/fields.ts"),
   ]);
   const listen = options["web.listenAddress"];
   if (!address.optional().safeParse(listen).success) throw new UserError("--web.listen-address: expected host:port");
-  const log = pino({
-    level: options["log.level"],
-    base: undefined,
-    timestamp: pino.stdTimeFunctions.isoTime,
-    formatters: { level: (level) => ({ level }) },
-  });
+  // A log on a full disk is held back, up to a limit, and must not end the server.
+  const destination = pino.destination({ dest: 1, sync: true, maxLength: MAX_HELD_LOG_BYTES }).on("error", () => {});
+  const log = pino(
+    {
+      level: options["log.level"],
+      base: undefined,
+      timestamp: pino.stdTimeFunctions.isoTime,
+      formatters: { level: (level) => ({ level }) },
+    },
+    destination,
+  );
   // One shard's odd input must not end the watch over all the others.
   process.on("unhandledRejection", (error) =>
     log.error({ error: error instanceof Error ? error.stack : messageOf(error) }, "a background task failed"),

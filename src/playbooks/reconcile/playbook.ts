@@ -4,7 +4,7 @@ import { livePlan, nextStep, type ReconcileStep } from "../../core/reconcile.ts"
 import { obstacleTo, outlineOf } from "../../core/reconcile-plans.ts";
 import type { ReconcileKind, Reconciliation } from "../../core/reconciliation.ts";
 import type { NodeView, Snapshot } from "../../core/snapshot.ts";
-import { type Facts, factsOf, type Job } from "../../core/standpoint.ts";
+import { type Facts, factsOf, follows, type Job } from "../../core/standpoint.ts";
 import { diagnose } from "../../core/verdict.ts";
 import type { Runtime } from "../../runtime.ts";
 import { isoNow } from "../../support/clock.ts";
@@ -105,6 +105,11 @@ export class ReconcilePlaybook implements Reconciler {
       case "rejoined":
         return work.note((record) => {
           record.rejoined_at = isoNow(clock);
+          if (!follows(facts.node, facts.leader))
+            return {
+              kind: "rejoined",
+              message: `${node} has been a primary again since its release. This incident covers only its earlier writes.`,
+            };
           return { kind: "rejoined", message: `${node} streams from ${facts.leader?.name}, with no trace of a fence.` };
         });
       case "turn-around":
