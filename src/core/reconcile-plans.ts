@@ -1,6 +1,6 @@
 import type { Plan } from "./incident.ts";
 import type { ReconcileKind } from "./reconciliation.ts";
-import type { Facts } from "./standpoint.ts";
+import { type Facts, nothingDiverged } from "./standpoint.ts";
 
 /** Why this kind of plan cannot be offered or run now, if it cannot. */
 export function obstacleTo(kind: ReconcileKind, facts: Facts): string | undefined {
@@ -21,12 +21,18 @@ export function obstacleTo(kind: ReconcileKind, facts: Facts): string | undefine
   }
   if (kind === "release") {
     if (!facts.fenced) return `${name} is not fenced`;
+    if (mustFollow(facts)) return undefined;
     return node?.server?.role === "standby" ? undefined : `${name} is not in recovery, so it would accept writes again`;
   }
   if (!facts.can.copy) return "evidence-first: no evidence login is configured";
   if (!facts.rebuilder) return "no manager can rebuild this node, and recovery.rebuild_command is not set";
   const agentGone = facts.rebuilder === "manager" && !node?.standing?.registered;
   return agentGone ? `the agent on ${name} is not running` : undefined;
+}
+
+/** Nothing demotes this node, but as it has no writes of its own, it can simply be pointed at the leader. */
+export function mustFollow({ can, node, record, incident }: Facts): boolean {
+  return can.follow && node?.server?.role === "primary" && nothingDiverged(record, incident.node);
 }
 
 /** Why a release needs a person, if it does. */
@@ -60,6 +66,10 @@ export function outlineOf(kind: ReconcileKind, facts: Facts): Pick<Plan, "steps"
     };
   }
   const verify = facts.can.copy ? [`Check the evidence in ${incident.evidence_dir} once more.`] : [];
+  if (kind === "release" && mustFollow(facts)) {
+    const steps = [`Have ${name} replicate from ${leader?.name}.`, `Lift the fence on ${name} once it does.`];
+    return { steps, reason: reasonToAsk(facts) ?? "it was asked for", destructive: false };
+  }
   if (kind === "release") {
     return {
       steps: [...verify, `Lift the fence on ${name}. Its agent then rewinds it, which erases what only ${name} has.`],

@@ -47,6 +47,7 @@ export function withCopy(record: Reconciliation, copy: Copy, instance: string, a
     turned_to: record.turned_to,
     survivor_led: record.survivor_led || survivor.server.role === "primary",
     copied: {
+      at,
       survivor: survivor.name,
       role,
       timeline: role === "primary" ? timeline : record.copied?.timeline,

@@ -1,16 +1,20 @@
 import { termOf } from "./decide.ts";
 import { fenceMayBeUp, type Incident, type Plan } from "./incident.ts";
 import { isSeen, pictureOf, type SeenNode } from "./picture.ts";
-import { obstacleTo, reasonToAsk } from "./reconcile-plans.ts";
+import { mustFollow, obstacleTo, reasonToAsk } from "./reconcile-plans.ts";
 import type { ReconcileKind, Reconciliation } from "./reconciliation.ts";
 import type { NodeView } from "./snapshot.ts";
 import { type Facts, follows, type Job, nothingDiverged } from "./standpoint.ts";
+
+/** A node that is out of sight for less than this is most likely being restarted as a standby. */
+const RESTART_MS = 30_000;
 
 export type ReconcileStep =
   | { do: "unavailable"; reason: string }
   | { do: "copy" | "top-up"; node: SeenNode; survivor: SeenNode }
   | { do: "recover" | "verify" | "upload" }
   | { do: "rejoined" }
+  | { do: "follow"; leader: SeenNode }
   /** Opens an incident for the node that was the survivor. */
   | { do: "turn-around"; node: NodeView }
   | { do: "offer"; kind: ReconcileKind }
@@ -126,7 +130,8 @@ function study(facts: Facts): ReconcileStep | undefined {
   const { incident, record, node, leader, local, can } = facts;
   if (!local || record.evidence !== "verified") return undefined;
   // A node that is gone will give no more than it has given.
-  if (!record.final && node?.server) return undefined;
+  const gone = !node?.server && facts.wallMs - Date.parse(record.copied?.at ?? "") > RESTART_MS;
+  if (!record.final && !gone) return undefined;
   const unread = !record.lost || record.stale;
   const comparable = leader && (leader.name !== incident.node || record.rejoined_at);
   if (unread && comparable && ready(facts, "recover") && !facts.running.has("replay")) return { do: "recover" };
@@ -141,16 +146,21 @@ function carryOut(facts: Facts): ReconcileStep | undefined {
     if (facts.justVerified || !facts.can.copy) return step;
     return ready(facts, "verify") ? { do: "verify" } : undefined;
   };
+  const release = (plan?: Plan): ReconcileStep | undefined => {
+    if (running.has("follow")) return undefined;
+    if (!mustFollow(facts)) return verified({ do: "release", plan });
+    return ready(facts, "follow") ? { do: "follow", leader } : undefined;
+  };
   const plan = livePlan(incident);
   if (plan?.status === "approved" && plan.kind !== "fence" && obstacleTo(plan.kind, facts) === undefined) {
-    if (plan.kind === "release") return verified({ do: "release", plan });
+    if (plan.kind === "release") return release(plan);
     if (plan.kind === "rebuild") return verified({ do: "rebuild", plan, leader });
     if (!running.has("replay") && !running.has("recover")) return { do: "replay", plan, leader };
   }
   // Once a person has been asked, the answer is theirs.
   const asked = record.offered?.release === termOf(snapshot) || (plan && plan.kind !== "replay");
   const alone = !asked && obstacleTo("release", facts) === undefined && reasonToAsk(facts) === undefined;
-  return alone ? verified({ do: "release" }) : undefined;
+  return alone ? release() : undefined;
 }
 
 /** All that was lost is known, and is on the survivor. */

@@ -4,7 +4,7 @@ import type { Reconciliation } from "./reconciliation.ts";
 import type { NodeView, Snapshot } from "./snapshot.ts";
 
 /** Work that goes on in the background. A `top-up` is a copy from a node that can still commit. */
-export type Job = "copy" | "top-up" | "recover" | "verify" | "upload" | "replay" | "rebuild";
+export type Job = "copy" | "top-up" | "recover" | "verify" | "upload" | "follow" | "replay" | "rebuild";
 
 /** All that the reconcile playbook decides on. */
 export interface Standpoint {
@@ -21,7 +21,13 @@ export interface Standpoint {
   readonly resting: ReadonlySet<Job>;
   /** The bundle's checksums were read back a moment ago. */
   readonly justVerified: boolean;
-  readonly can: { readonly copy: boolean; readonly replay: boolean; readonly upload: boolean };
+  /** `follow`: the engine can make a primary a standby, where no agent does. */
+  readonly can: {
+    readonly follow: boolean;
+    readonly copy: boolean;
+    readonly replay: boolean;
+    readonly upload: boolean;
+  };
   readonly rebuilder?: "manager" | "command";
   readonly rebuildAfterMs: number;
 }

@@ -53,6 +53,7 @@ function incidentOf(c) {
       instance: c.instance,
       final: c.final,
       fork: "0/1",
+      commits: { old: c.commits ?? 1 },
       gaps: c.gaps,
       copied: { survivor: "new", role: c.role, timeline: 0, transactions: 5, tries: 1 },
       lost: outstanding && { transactions: 1, rows: 1, conflicts: 0, held: 0 },
@@ -94,7 +95,7 @@ function stepFor(changes) {
       troubled: new Set(),
       running: new Set(),
       resting: new Set(),
-      can: { copy: true, replay: true },
+      can: { copy: true, replay: true, follow: c.follow },
       rebuilder: "manager",
       rebuildAfterMs: 1000,
     }),
@@ -141,6 +142,12 @@ test.each([
 ])("with %s, a person is asked before the node is let back in", (_, changes) => {
   expect(stepFor({ outstanding: 0 })).toEqual({ do: "release" });
   expect(stepFor({ ...changes, outstanding: 0 })).toEqual({ do: "offer", kind: "release" });
+});
+
+test("a fenced primary that nothing demotes is pointed at the survivor first, and only if it has no writes of its own", () => {
+  const primary = { role: "primary", follow: true, outstanding: 0 };
+  expect(stepFor({ ...primary, commits: 0 })).toMatchObject({ do: "follow", leader: { name: "new" } });
+  expect(stepFor(primary)).toBeUndefined();
 });
 
 test("a rejected release is neither offered again nor done alone", () => {

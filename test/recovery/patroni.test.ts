@@ -41,11 +41,6 @@ async function splitBrain(mode: string) {
   return { id, loser, survivor, ledger };
 }
 
-async function restartAgent(node: PatroniNode) {
-  await node.kill();
-  node.agent.start();
-}
-
 async function approveFence(id: string) {
   await untilPlan(splitguard, "fence");
   await succeed(splitguard, "approve", id, "--yes");
@@ -61,32 +56,38 @@ async function expectResolvedWithNoTrace({ postgres }: PatroniNode) {
   return incident;
 }
 
-/** About one thaw in several, Patroni 3.0 overwrites the leader key from its stale cache. That has a test of its own. */
-async function fenceThenThaw() {
-  for (;;) {
-    const split = await splitBrain("approve");
-    const { id, loser, ledger } = split;
-    const early = await untilIncident(
-      splitguard,
-      "counted commits",
-      (one) => one.reconciliation?.commits?.[loser.name],
-    );
-    expect(early.reconciliation).toMatchObject({ evidence: "verified", final: false });
-    await approveFence(id);
-    loser.thaw();
-    await ledger.stop();
-    const outcome = await waitFor("the agent to act", async () => {
-      if ((await splitguard.metrics()).get("splitguard_lease_holder", { node: loser.name })) return "retook";
-      return (await splitguard.metrics()).get("pg_is_in_recovery", { node: loser.name }) && "demoted";
-    });
-    if (outcome === "demoted") return split;
-    await shard.waitHealthy();
-    for (const open of await splitguard.incidents()) await splitguard.cli("close", open.id);
-  }
+/** Fences, and wakes the agent at once. Resolves with whether the agent then overwrote the leader key. */
+async function fenceThenWake(wake: (node: PatroniNode) => unknown) {
+  const split = await splitBrain("approve");
+  const { id, loser, ledger } = split;
+  const early = await untilIncident(splitguard, "counted commits", (one) => one.reconciliation?.commits?.[loser.name]);
+  expect(early.reconciliation).toMatchObject({ evidence: "verified", final: false });
+  await approveFence(id);
+  await wake(loser);
+  await ledger.stop();
+  const outcome = await waitFor("the agent to act", async () => {
+    const metrics = await splitguard.metrics();
+    if (metrics.get("splitguard_lease_holder", { node: loser.name })) return "retook";
+    return metrics.get("pg_is_in_recovery", { node: loser.name }) && "demoted";
+  });
+  return { ...split, retook: outcome === "retook" };
+}
+
+async function closeAll() {
+  for (const { id, outcome } of await splitguard.incidents())
+    if (!outcome) await splitguard.api(`/api/v1/incidents/${id}/close`, { json: {} });
 }
 
 test("S8: thawing Patroni right after the fence loses no evidence, and the rows come back on approval", async () => {
-  const { id, loser, survivor, ledger } = await fenceThenThaw();
+  let split = await fenceThenWake((node) => node.thaw());
+  if (split.retook) {
+    // Patroni 3.0 often does that, from its stale cache. The node then keeps its writes; a new agent never does it.
+    expect(await split.ledger.lost((await shard.waitHealthy()).postgres)).toEqual([]);
+    expect((await splitguard.incidents()).map(({ node }) => node)).toContain(split.survivor.name);
+    await closeAll();
+    split = await fenceThenWake((node) => node.restart());
+  }
+  const { id, loser, survivor, ledger } = split;
   const lost = await ledger.lost(survivor.postgres);
   expect(lost.length).toBeGreaterThan(0);
 
@@ -110,7 +111,7 @@ test("S8: thawing Patroni right after the fence loses no evidence, and the rows 
 
 test("in auto, the node is let back in with no approval, and only after its evidence is final", async () => {
   const { id, loser, survivor, ledger } = await splitBrain("auto");
-  await restartAgent(loser);
+  await loser.restart();
   await ledger.stop();
   const rejoined = await untilIncident(splitguard, "a rejoin", ({ reconciliation }) => reconciliation?.rejoined_at);
   const order = kindsOf(rejoined).filter((kind) =>
@@ -130,7 +131,7 @@ test("Patroni rebuilds the node on approval, and its rows are replayed from the 
   await untilPlan(splitguard, "replay");
   const oldFile = join(loser.postgres.dataDir, "left-behind");
   writeFileSync(oldFile, "");
-  await restartAgent(loser);
+  await loser.restart();
   await splitguard.waitForMetric("pg_is_in_recovery", { node: loser.name }, 1);
   await waitFor("the rebuild to be accepted", () => succeed(splitguard, "rejoin", id, "--rebuild", "--yes"));
   const rejoined = await untilIncident(splitguard, "a rejoin", ({ reconciliation }) => reconciliation?.rejoined_at);
@@ -148,7 +149,7 @@ test("S8: a rewind that wins the race reads incomplete, and keeps the incident o
   await untilIncident(splitguard, "counted commits", (one) => one.reconciliation?.commits?.[loser.name]);
   await splitguard.kill();
   await ledger.waitForAcks(5);
-  await restartAgent(loser);
+  await loser.restart();
   await shard.waitHealthy();
   await ledger.stop();
   await splitguard.start();
@@ -162,7 +163,7 @@ test("S8: a rewind that wins the race reads incomplete, and keeps the incident o
 });
 
 test("S2: when the old leader overwrites the leader key, the writes of its successor are saved in turn", async () => {
-  for (const open of await splitguard.incidents()) await splitguard.cli("close", open.id);
+  await closeAll();
   const { id, loser, survivor, ledger } = await splitBrain("auto");
   await ledger.stop();
   await untilIncident(splitguard, "final evidence", ({ reconciliation }) => reconciliation.final);

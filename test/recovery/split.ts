@@ -4,8 +4,10 @@ import { ADMIN, type Lab, type Postgres, postgresBinDir, startPostgres } from ".
 import { recoveryEngine } from "../../src/recovery/engines.ts";
 import { recover } from "../../src/recovery/recover.ts";
 
-export const quiet = () => {};
-export const REPLAY_LOGIN = { user: "replayer", password: "replay password" };
+process.env.SPLITGUARD_PG_BIN = postgresBinDir();
+
+const quiet = () => {};
+const REPLAY_LOGIN = { user: "replayer", password: "replay password" };
 
 /** Two real primaries with a shared past, which `prepare` writes. */
 export async function split(lab: Lab, prepare: (primary: Postgres) => Promise<unknown>) {

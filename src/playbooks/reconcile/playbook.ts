@@ -78,6 +78,8 @@ export class ReconcilePlaybook implements Reconciler {
       case "verify":
       case "upload":
         return this.#start(step.do, facts, (signal) => work[step.do](signal));
+      case "follow":
+        return this.#start("follow", facts, () => work.follow(step.leader));
       case "replay":
       case "rebuild":
         return this.#run(step, facts);
@@ -132,7 +134,7 @@ export class ReconcilePlaybook implements Reconciler {
       node,
       incident: undefined,
     });
-    const summary = `${incident.node} took the lease back after ${node.name} had been promoted, so the writes on ${node.name} are lost.`;
+    const summary = `${incident.node} took the lease back after ${node.name} had been promoted, so any writes on ${node.name} are lost.`;
     await book.update(
       blank.id,
       (draft) => {
@@ -150,7 +152,7 @@ export class ReconcilePlaybook implements Reconciler {
   }
 
   /** Looks again, and journals the intent, before an approved plan runs. */
-  async #run(step: Extract<ReconcileStep, { leader: unknown }>, { incident }: Facts): Promise<void> {
+  async #run(step: Extract<ReconcileStep, { do: "replay" | "rebuild" }>, { incident }: Facts): Promise<void> {
     const facts = this.#facts(incident.id, await this.#runtime.fleet.find(incident.cluster).look());
     const again = nextStep(facts);
     if (again?.do !== step.do || again.plan.id !== step.plan.id) return;
@@ -213,7 +215,7 @@ export class ReconcilePlaybook implements Reconciler {
 
   #facts(id: string, snapshot: Snapshot): Facts {
     const { config, plans, fleet, holds, clock, book } = this.#runtime;
-    const { settings, link } = fleet.find(snapshot.cluster);
+    const { settings, link, engine } = fleet.find(snapshot.cluster);
     const { upload_command, rebuild_command, rebuild_after } = config.recovery;
     const { evidence, replay } = settings.logins;
     return factsOf({
@@ -229,7 +231,12 @@ export class ReconcilePlaybook implements Reconciler {
           .active(snapshot.cluster)
           .flatMap(({ node, outcome, reconciliation }) => (outcome || reconciliation?.rejoined_at ? [] : [node])),
       ),
-      can: { copy: evidence !== undefined, replay: replay !== undefined, upload: upload_command !== undefined },
+      can: {
+        follow: engine.follow !== undefined,
+        copy: evidence !== undefined,
+        replay: replay !== undefined,
+        upload: upload_command !== undefined,
+      },
       rebuilder: link?.authority.rebuild ? "manager" : rebuild_command && "command",
       rebuildAfterMs: rebuild_after,
     });

@@ -34,6 +34,7 @@ const FAILURES: Record<Job, Note> = {
   recover: { kind: "recovery-failed", message: "The lost rows could not be recovered" },
   upload: { kind: "upload-failed", message: "The evidence could not be uploaded" },
   replay: { kind: "replay-failed", message: "The replay failed; what it applied stays, and will not be applied again" },
+  follow: { kind: "follow-failed", message: "The node could not be pointed at the survivor, and stays fenced" },
   rebuild: { kind: "rebuild-failed", message: "The rebuild failed" },
 };
 
@@ -144,6 +145,18 @@ export class Work {
     });
   }
 
+  async follow(leader: SeenNode): Promise<void> {
+    const { node, address } = this.#facts.incident;
+    if (!(await this.#cluster.engine.follow?.(address, leader.address))) {
+      throw new Error(`${node} has transactions that ${leader.name} lacks, so it must be rebuilt`);
+    }
+    await this.#cluster.sample(address);
+    await this.note((record) => {
+      record.error = undefined;
+      return { kind: "following", message: `${node} now replicates from ${leader.name}.` };
+    });
+  }
+
   async replay(plan: Plan, leader: SeenNode, signal: AbortSignal): Promise<void> {
     const { engine, logins } = this.#cluster.settings;
     const survivor = this.#endpoint(leader, logins.replay);
@@ -190,7 +203,7 @@ export class Work {
       if (kind === "evidence-failed") Object.assign(record, { evidence: "failed", final: false });
       if (job === "recover") record.stale = undefined;
       const plan = livePlan(draft);
-      const ownPlan = plan?.kind === job && plan.id === record.started_plan;
+      const ownPlan = plan?.status === "approved" && (job === "follow" || plan.kind === job);
       if (ownPlan) plan.status = "failed";
       return repeated && !ownPlan ? undefined : { kind, message: `${message}: ${error}` };
     });
