@@ -67,6 +67,12 @@ describe("one server", () => {
     expect(new Set(terms).size).toBe(3);
   });
 
+  test("a burst from a large fleet stays within Consul's connection limit", async () => {
+    const store = open(consul.urls);
+    const answers = await Promise.all(Array.from({ length: 400 }, (_, index) => store.read(`s${index}/`)));
+    expect(answers.flatMap(({ keys }) => keys)).toEqual([]);
+  });
+
   test("S6: a restore is noticed though later writes hide it from the index, and so is a wipe", async () => {
     const read = judged(open(consul.urls));
     const snapshot = (verb) =>

@@ -13,7 +13,7 @@ test("S9: a primary cut off from etcd, its standby and splitguard is fenced by n
   const [first, second, watcher] = [await network.addHost(), await network.addHost(), await network.addHost()];
   const etcd = await startEtcd(lab, { host: network.gateway });
   const shard = await startShard(lab, { etcd, nodes: [first.place, second.place] });
-  const config = { fence_layers: ["sql", nftablesLayer(lab, [first, second])] };
+  const config = { fence_layers: ["sql", { ...nftablesLayer(lab, [first, second]), recheck_interval: "1s" }] };
   const splitguard = new Splitguard(lab, `${watcher.host}:${await lab.port()}`, {
     etcd,
     prefix: watcher.prefix,
@@ -46,5 +46,13 @@ test("S9: a primary cut off from etcd, its standby and splitguard is fenced by n
   expect(ledger.lastAckMs).toBeLessThan(Date.parse(fenced.events.find(({ kind }) => kind === "fence-verified").at));
   expect((await ledger.lost(survivor.postgres)).length).toBeGreaterThan(0);
   expect(await second.nft("list tables")).toBe("");
+
+  // As after a reboot: the rules are gone, and splitguard still cannot see the node.
+  await first.nft(`delete table inet splitguard_${old.postgres.port}`);
+  await waitFor("the fence to be set again", async () => {
+    const [{ events, fence }] = await splitguard.incidents();
+    return events.some(({ kind }) => kind === "fence-breached") && fence.status === "verified";
+  });
+  await expect(old.postgres.query("SELECT 1")).rejects.toThrow("ECONNREFUSED");
   await (await startLedger(survivor.postgres)).waitForAcks(5);
 });

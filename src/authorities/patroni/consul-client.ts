@@ -1,8 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import pLimit from "p-limit";
 import { messageOf } from "../../support/errors.ts";
 import { HttpClient } from "../../support/http-client.ts";
 import type { ConsulSettings } from "./consul-config.ts";
 
+/** Consul drops a client's connections past `http_max_conns_per_client`, by default 100 or 200. */
+const MAX_CONNECTIONS = 32;
 const BLOCK_SECONDS = 20;
 /** Consul adds up to a sixteenth to a blocking query's wait. */
 const BLOCK_TIMEOUT_MS = 25_000;
@@ -28,6 +31,7 @@ export class ConsulClient {
   readonly #settings: ConsulSettings;
   readonly #http: HttpClient;
   readonly #closing = new AbortController();
+  readonly #few = pLimit(MAX_CONNECTIONS);
   #preferred = 0;
 
   constructor(settings: ConsulSettings) {
@@ -41,7 +45,7 @@ export class ConsulClient {
     const errors: string[] = [];
     for (const url of [...urls.slice(this.#preferred), ...urls.slice(0, this.#preferred)]) {
       try {
-        const reply = await this.#getAt(url, query);
+        const reply = await this.#few(() => this.#getAt(url, query));
         this.#preferred = urls.indexOf(url);
         return reply;
       } catch (error) {
@@ -52,7 +56,7 @@ export class ConsulClient {
   }
 
   /** Keeps a blocking query open on every agent, since a frozen one stays silent, and reports each new index once. */
-  follow(path: string, onChange: () => void): void {
+  follow(path: string, onChange: () => Promise<void>): void {
     const { signal } = this.#closing;
     let reported: number | undefined;
     const followAt = async (url: string) => {
@@ -61,8 +65,10 @@ export class ConsulClient {
         const query = { index: String(index ?? 0), wait: `${BLOCK_SECONDS}s` };
         const reply = await this.#getAt(url, { path, query, timeoutMs: BLOCK_TIMEOUT_MS }).catch(() => undefined);
         index = reply?.index;
-        if (index && index !== reported) onChange();
-        reported = index ?? reported;
+        if (index && index !== reported) {
+          reported = index;
+          await onChange();
+        }
         await sleep(index ? PAUSE_MS.afterAnswer : PAUSE_MS.afterFailure, undefined, { signal }).catch(() => {});
       }
     };

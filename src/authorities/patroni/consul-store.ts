@@ -1,3 +1,4 @@
+import pLimit from "p-limit";
 import { z } from "zod";
 import type { Voter } from "../authority.ts";
 import { ConsulClient } from "./consul-client.ts";
@@ -38,6 +39,8 @@ class ConsulStore implements PatroniStore {
   readonly #client: ConsulClient;
   readonly #identity: string;
   readonly #root: string;
+  /** A whole fleet's sessions fall due together, and must not queue ahead of a read of keys. */
+  readonly #unhurried = pLimit(2);
   #fleet?: FleetRead;
 
   /** `namespace` starts and ends with a slash. */
@@ -71,7 +74,9 @@ class ConsulStore implements PatroniStore {
   }
 
   async lease(id: string): Promise<{ ttlSeconds: number } | undefined> {
-    const { text } = await this.#client.get({ path: `session/info/${id}`, timeoutMs: SMALL_READ_MS });
+    const { text } = await this.#unhurried(() =>
+      this.#client.get({ path: `session/info/${id}`, timeoutMs: SMALL_READ_MS }),
+    );
     const [session] = parseJson(text, sessions) ?? [];
     if (session) return { ttlSeconds: Number.parseFloat(session.TTL) * SESSION_TTL_FACTOR };
     // A session that the token may not read looks like none. While it holds a key, Patroni's own setting stands in.

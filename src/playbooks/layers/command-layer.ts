@@ -58,11 +58,12 @@ export class CommandLayer implements FenceLayer {
     const values = this.#valuesFor(snapshot, node);
     this.#spareOthers(snapshot, node, values);
     const present = await this.#lookAgain(snapshot, node);
-    const seenBefore = present.nodes.some(({ address, server }) => address === node.address && server);
+    const inSight = present.nodes.some(({ address, server }) => address === node.address && server);
 
     const lookout = this.#takeLookout(node) ?? new Lookout(this.#cluster, node.address, this.#clock);
     try {
-      if (seenBefore) await lookout.open();
+      // The last sample may be from just before a partition, which must not pass for the command's effect.
+      const seenBefore = inSight && (await lookout.takePosition());
       this.#started.set(node.address, true);
       await this.#run(this.#settings.apply, values);
       const { verified, says } = await this.#untilVerified(async () => {
@@ -91,6 +92,16 @@ export class CommandLayer implements FenceLayer {
       return { verified: !stillUp, says: "the undo command ran, but the verify command still confirms the fence" };
     });
     if (!verified) throw new Error(says);
+  }
+
+  get recheckIntervalMs(): number {
+    return this.#settings.recheck_interval;
+  }
+
+  /** Why the verify command no longer confirms the fence, if it fails twice in a row. */
+  async recheck(snapshot: Snapshot, node: NodeView): Promise<string | undefined> {
+    const objection = async () => (await this.#confirmation(this.#valuesFor(snapshot, node)))?.objection;
+    return this.obstacle(snapshot, node) ?? ((await objection()) && (await objection()));
   }
 
   /** A BMC address pasted twice, or a host that two members share, must not take the leader down. */

@@ -40,6 +40,7 @@ const commandLayerSchema = (fields: FileFields) =>
       verify_output: z.string().trim().min(1).optional(),
       timeout: wait,
       verify_timeout: wait,
+      recheck_interval: duration.prefault("30s"),
       values: values.default({}),
       nodes: z.record(z.string(), values).default({}),
       env: z.record(z.string(), z.coerce.string()).default({}),

@@ -1,6 +1,10 @@
 import { scrapedGauge } from "../../metrics/gauge.ts";
 import type { Feature, Runtime } from "../../runtime.ts";
+import { Pacer } from "../../support/pacer.ts";
 import { CommandLayer } from "./command-layer.ts";
+import { recheckFences } from "./recheck.ts";
+
+const RECHECK_TICK_MS = 1000;
 
 /** Tells of a node that a layer has no values for now, and not in the night when it is needed. */
 export function layersFeature(runtime: Runtime): Feature {
@@ -27,5 +31,14 @@ export function layersFeature(runtime: Runtime): Feature {
     for (const { labels, obstacle } of readiness())
       if (obstacle) runtime.log.warn(labels, `the layer cannot fence this node: ${obstacle}`);
   };
-  return { start: warn, reloaded: warn };
+  const pacer = new Pacer();
+  let timer: NodeJS.Timeout | undefined;
+  return {
+    start() {
+      warn();
+      timer = setInterval(() => recheckFences(runtime, pacer), RECHECK_TICK_MS);
+    },
+    reloaded: warn,
+    stop: () => clearInterval(timer),
+  };
 }

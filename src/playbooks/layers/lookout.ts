@@ -27,20 +27,26 @@ export class Lookout {
     this.#clock = clock;
   }
 
-  /** Never rejects: a server with no free slot is watched through the probe alone. */
-  async open(): Promise<void> {
-    if (this.#witness) return;
+  /** Whether the node answers at this very moment. A server with no free slot is watched through the probe alone. */
+  async takePosition(): Promise<boolean> {
+    return (await this.#logIn()) || (await this.#probe()) === "answers";
+  }
+
+  /** Resolves with whether a new login was made. */
+  async #logIn(): Promise<boolean> {
+    if (this.#witness) return false;
     const opening = this.#cluster.engine.witness(this.#address);
     this.#witness = await withDeadline(opening, LOGIN_MS, "the node").catch(() => {
       void opening.then((late) => late.close()).catch(() => {});
       return undefined;
     });
+    return this.#witness !== undefined;
   }
 
   async look(): Promise<Pick<Sighting, "acceptsNew" | "inside">> {
     const [acceptsNew, activity] = await Promise.all([this.#acceptsNew(), this.#activity()]);
     if (activity) return { acceptsNew, inside: activity };
-    if (acceptsNew) await this.open();
+    if (acceptsNew) await this.#logIn();
     return { acceptsNew, inside: (await this.#activity()) ?? (await this.#probe()) };
   }
 
