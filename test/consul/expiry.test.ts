@@ -5,7 +5,7 @@ import { Lab, startLedger, startShard, startSplitguard, waitFor } from "../../la
 const lab = new Lab();
 afterAll(() => lab.stop());
 
-test("S1, N7 on Consul: nothing is fenced while it is down, and a frozen Patroni is fenced at expiry", async () => {
+test("S1, N7 on Consul: a frozen Patroni is fenced at expiry, and nothing is while Consul is down", async () => {
   const consul = await startConsul(lab, { acl: true, tls: true });
   const shard = await startShard(lab, { store: consul.patroniSection, nodes: 2, ttl: 10, retryTimeout: 4 });
   const { caFile, certFile, keyFile } = consul.certificates;

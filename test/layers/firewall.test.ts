@@ -137,7 +137,10 @@ test("IPMI: power off is waited for, the password stays in the environment, and 
     esac`;
   const layer = { ...example("ipmi"), env: { PATH: standIns(lab, { ipmitool }) } };
   splitguard.secret("ipmi.pw", "p@ss word");
+  await use({ ...layer, nodes: { elsewhere: { bmc: "203.0.113.99" } } });
+  await splitguard.waitForMetric("splitguard_fence_layer_ready", node, 0);
   await use(layer);
+  await splitguard.waitForMetric("splitguard_fence_layer_ready", node, 1);
   const fencing = order("fence");
   await waitFor("a status call", () => readFileSync(log, "utf8").includes("status"));
   await postgres.crash();
