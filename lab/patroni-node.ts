@@ -44,7 +44,7 @@ export class PatroniNode {
 
   /**
    * Patroni 3.0.2 may wake on a stale view of etcd, and then overwrites a successor's leader key. Where that race
-   * would spoil the scene, use `restart`.
+   * would spoil the scene, use `revive`.
    */
   thaw(): void {
     this.agent.thaw();
@@ -59,10 +59,17 @@ export class PatroniNode {
     await this.agent.start().waitUntil("to answer", () => this.status());
   }
 
-  /** Replaces the agent, frozen or not, with a new one. PostgreSQL runs on. */
+  /** Replaces the agent, frozen or not. PostgreSQL runs on. Patroni 4 exits at once if a fence keeps it out. */
   async restart(): Promise<void> {
     await this.kill();
     this.agent.start();
+  }
+
+  /** Brings a frozen agent back so that it yields to a successor, in the way that is sure to work on its version. */
+  async revive(): Promise<void> {
+    const { stdout } = await this.postgres.lab.run([program("patroni"), "--version"]);
+    if (stdout.includes(" 3.0.")) await this.restart();
+    else this.thaw();
   }
 
   /** Ends both the agent and its PostgreSQL without warning, as a host's crash does. */

@@ -91,8 +91,8 @@ async function replayLostRows({ splitguard }: Stage, narrator: IncidentNarrator)
 
 async function heal({ shard }: Stage, narrator: IncidentNarrator, { old }: Fault): Promise<IncidentView> {
   await narrator.until("the last copy of the WAL", ({ reconciliation }) => reconciliation?.final);
-  await old.restart();
-  say(`${old.name}'s Patroni is restarted, as an operator would.`);
+  await old.revive();
+  say(`${old.name}'s Patroni comes back.`);
   const incident = await narrator.until("the incident to end", ({ outcome }) => outcome);
   await shard.waitHealthy();
   return incident;
