@@ -1,4 +1,5 @@
 import { type Incident, type IncidentState, type Plan, type Side, stateOf } from "../core/incident.ts";
+import type { NodeRow } from "../http/views.ts";
 import { formatLsn } from "../support/format.ts";
 import { counted } from "../support/words.ts";
 
@@ -128,4 +129,12 @@ export function rejectionEffect({ node }: Incident, { kind }: Plan): string {
 /** The progress of a plan that needs several people. */
 export function approvalCount({ approvals, approvals_required }: Plan): string {
   return `${approvals.length} of ${counted(approvals_required, "approval")}`;
+}
+
+export type NodeState = "writer" | "writer to fence" | "fenced" | "standby" | "read-only" | "unknown";
+
+export function nodeState({ name, role, writable, fence }: NodeRow, losers: readonly string[]): NodeState {
+  if (writable) return losers.includes(name) ? "writer to fence" : "writer";
+  if (fence) return "fenced";
+  return role === "primary" ? "read-only" : role;
 }

@@ -3,19 +3,21 @@ import { createServer } from "node:http";
 import { connect } from "node:net";
 import { pipeline } from "node:stream";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
-import {
-  Lab,
-  type Postgres,
-  prepareSplitguard,
-  type Splitguard,
-  startEtcd,
-  type Tree,
-  waitFor,
-} from "../../lab/index.ts";
+import { Lab, type Postgres, prepareSplitguard, type Splitguard, type Tree, waitFor } from "../../lab/index.ts";
 import { SLACK, type Slack, startSlack } from "../../lab/slack.ts";
 import { buttonsOf, markupOf, wordsOf } from "../../lab/slack-limits.ts";
 import type { IncidentView } from "../../src/http/views.ts";
-import { acceptsWrites, clusterConfig, ROW_VALUE, retire, startSplitBrain, waitForIncident } from "./split.ts";
+import {
+  acceptsWrites,
+  clusterConfig,
+  manageByHand,
+  NO_RECOVERY,
+  ROW_VALUE,
+  retire,
+  startSplitBrain,
+  waitForFence,
+  waitForPlan,
+} from "./split.ts";
 
 const [FIRST, SECOND, STRANGER] = ["U0FIRST", "U0SECOND", "U0STRANGER"];
 const CLUSTER = `<!channel> *shop* & "co"`;
@@ -45,13 +47,13 @@ async function prepare(by: "callbacks" | "socket", config: Tree = {}) {
   slack = await startSlack(lab);
   splitguard = await prepareSplitguard(lab, { config: clusterConfig(CLUSTER, { [OLD]: old, promoted }) });
   slack.connect(splitguard, by, { approvers: [{ user: FIRST, token: "operator" }, SECOND] });
-  splitguard.configure(config);
+  splitguard.configure({ ...NO_RECOVERY, ...config });
 }
 
 async function start(by: "callbacks" | "socket", config: Tree = {}) {
   await prepare(by, config);
   await splitguard.start();
-  return posted(await waitForIncident(splitguard, "awaiting_approval"));
+  return posted(await waitForPlan(splitguard));
 }
 
 async function posted(incident: IncidentView) {
@@ -66,7 +68,10 @@ const approveByToken = ({ id, plan }: IncidentView, token = splitguard.tokenFor(
   splitguard.api(`/api/v1/incidents/${id}/approve`, { json: { plan: plan?.id }, token });
 
 test("E10: a signed click by an approver fences once and updates the message; no other click does anything", async () => {
-  const { incident, message } = await start("callbacks", { external_url: "https://splitguard.example.com" });
+  const { incident, message } = await start("callbacks", {
+    external_url: "https://splitguard.example.com",
+    postgres: {},
+  });
   for (const shown of [CLUSTER, `Approve: fence ${OLD}`, "timeline 1", "timeline 2", "⚠ quorum", "only a suggestion"]) {
     expect(wordsOf(message)).toContain(shown);
   }
@@ -84,7 +89,7 @@ test("E10: a signed click by an approver fences once and updates the message; no
   expect(await acceptsWrites(old)).toBe(true);
 
   expect(await Promise.all([1, 2].map(() => slack.callBack(splitguard, click)))).toEqual([200, 200]);
-  await waitForIncident(splitguard, "fenced");
+  await waitForFence(splitguard);
   expect([await acceptsWrites(old), await acceptsWrites(promoted)]).toEqual([false, true]);
   await whisperTo(FIRST, "is not waiting");
   expect(await eventsOf("approved")).toMatchObject([{ actor: `slack:${FIRST}` }]);
@@ -115,7 +120,7 @@ test("two approvers: one person counts once through Slack and a token, and a res
   await splitguard.start();
   expect(await acceptsWrites(old)).toBe(true);
   await slack.callBack(splitguard, secondClick);
-  const { plan } = await waitForIncident(splitguard, "fenced");
+  const { plan } = await waitForFence(splitguard);
   expect(plan?.approvals.map(({ actor }) => actor)).toEqual([`slack:${FIRST}`, `slack:${SECOND}`]);
   await waitFor("the update", () => wordsOf(message).includes("Fenced:"));
   expect(slack.about(incident.id)).toHaveLength(1);
@@ -144,7 +149,7 @@ test("Socket Mode, through a proxy: it reconnects through an outage, and a click
   await splitguard.waitForMetric("splitguard_slack_socket_connected", {}, 0);
   slack.weather = "fine";
   await slack.push(click);
-  await waitForIncident(splitguard, "fenced");
+  await waitForFence(splitguard);
   expect(await acceptsWrites(old)).toBe(false);
   await waitFor("the update", () => wordsOf(message).includes("Fenced:"));
   expect(tunnels).toBeGreaterThanOrEqual(3);
@@ -156,11 +161,11 @@ test.each(["slow", "down", "rate-limited"] as const)(
     await prepare("callbacks");
     slack.weather = weather;
     await splitguard.start();
-    const incident = await waitForIncident(splitguard, "awaiting_approval");
+    const incident = await waitForPlan(splitguard);
     const posts = () => slack.calls.filter(({ method }) => method === "chat.postMessage");
     await waitFor("an attempt to post", () => posts().length > 0);
     await approveByToken(incident);
-    await waitForIncident(splitguard, "fenced");
+    await waitForFence(splitguard);
     expect(await acceptsWrites(old)).toBe(false);
     expect(slack.messages).toEqual([]);
     if (weather === "slow") expect(posts()).toHaveLength(1);
@@ -177,33 +182,22 @@ test.each(["slow", "down", "rate-limited"] as const)(
 );
 
 test("E10: a click after leadership changed, after expiry, or by a removed approver does nothing; Reject holds", async () => {
-  const etcd = await startEtcd(lab, { members: 1 });
-  const put = (key: string, value: string) => etcd.put(`/service/shop/${key}`, value);
-  for (const [name, { address }] of Object.entries({ old, promoted })) {
-    await put(`members/${name}`, JSON.stringify({ conn_url: `postgres://${address}/postgres`, state: "running" }));
-  }
-  await put("leader", "promoted");
+  const { etcd, newTerm } = await manageByHand(lab, { old, promoted }, "promoted");
   const { incident, message } = await start("callbacks", { clusters: undefined, patroni: { etcd: etcd.urls } });
   expect(wordsOf(message)).toMatch(/promoted (leads: it )?holds the lease/);
-  const nextPlan = (after: IncidentView) =>
-    waitForIncident(splitguard, "awaiting_approval", ({ plan }) => plan?.id !== after.plan?.id);
+  const nextPlan = (after: IncidentView) => waitForPlan(splitguard, ({ id }) => id !== after.plan?.id);
   const shown = ({ plan }: IncidentView) =>
     waitFor("the new plan's buttons", () => buttonsOf(message)[0]?.value?.endsWith(` ${plan?.id}`));
 
   const clickOfOldTerm = slack.press(message, "approve", FIRST);
   await splitguard.reload({ approvals: { expire_after: "2s" } });
-  await etcd.delete("/service/shop/leader");
-  await put("leader", "promoted");
+  await newTerm();
   const shortLived = await nextPlan(incident);
   await splitguard.reload({ approvals: { expire_after: "30m" } });
   await slack.callBack(splitguard, clickOfOldTerm);
   await whisperTo(FIRST, `plan ${incident.plan?.id} is not the current plan`);
 
-  const lasting = await waitForIncident(
-    splitguard,
-    "awaiting_approval",
-    ({ plan }) => Date.parse(plan?.expires_at ?? "") > Date.now() + 60_000,
-  );
+  const lasting = await waitForPlan(splitguard, ({ expires_at }) => Date.parse(expires_at) > Date.now() + 60_000);
   const lateAction = { action_id: "approve", value: `${incident.id} ${shortLived.plan?.id}` };
   await slack.callBack(splitguard, { ...clickOfOldTerm, actions: [lateAction] });
   await whisperTo(FIRST, `plan ${shortLived.plan?.id} is not the current plan`);

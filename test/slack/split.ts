@@ -5,9 +5,11 @@ import {
   type Postgres,
   prepareSplitguard,
   type Splitguard,
+  startEtcd,
   startPostgres,
   waitFor,
 } from "../../lab/index.ts";
+import type { Plan } from "../../src/core/incident.ts";
 import type { IncidentView } from "../../src/http/views.ts";
 
 export const ROW_VALUE = "card-4111-1111";
@@ -30,12 +32,18 @@ export function clusterConfig(name: string, nodes: Record<string, { address: str
   return { mode: "approve", clusters: [{ name, engine: "postgres", nodes: addresses }] };
 }
 
-export function waitForIncident(splitguard: Splitguard, state: string, also = (_: IncidentView): unknown => true) {
-  return waitFor(`an incident to be ${state}`, async () => {
-    const incidents = await splitguard.incidents<IncidentView>();
-    return incidents.find((incident) => incident.state === state && also(incident));
-  });
+export function waitForIncident(splitguard: Splitguard, what: string, test: (incident: IncidentView) => unknown) {
+  return waitFor(what, async () => (await splitguard.incidents<IncidentView>()).find(test));
 }
+
+export const waitForPlan = (splitguard: Splitguard, also = (_: Plan): unknown => true) =>
+  waitForIncident(splitguard, "a waiting plan", ({ plan }) => plan?.status === "waiting" && also(plan));
+
+export const waitForFence = (splitguard: Splitguard) =>
+  waitForIncident(splitguard, "a verified fence", ({ fence }) => fence?.status === "verified");
+
+/** Without these logins no log is copied, so a test that is not about lost rows stays cheap. */
+export const NO_RECOVERY = { postgres: { evidence: undefined, replay: undefined } };
 
 /** Whether an application can commit there now. */
 export function acceptsWrites(server: Postgres): Promise<boolean> {
@@ -52,4 +60,20 @@ export async function retire(splitguard: Splitguard): Promise<void> {
     if (fence) await splitguard.api(path, { json: {} });
   }
   await splitguard.stop();
+}
+
+/** Patroni's keys for the cluster `shop` in a real etcd, with no agents, so that the test decides when a term ends. */
+export async function manageByHand(lab: Lab, nodes: Record<string, Postgres>, leader: string) {
+  const etcd = await startEtcd(lab, { members: 1 });
+  for (const [name, { address }] of Object.entries(nodes)) {
+    const member = { conn_url: `postgres://${address}/postgres`, state: "running" };
+    await etcd.put(`/service/shop/members/${name}`, JSON.stringify(member));
+  }
+  const lease = /lease (\w+) granted/.exec(await etcd.ctl(["lease", "grant", "600"]))?.[1];
+  const newTerm = async () => {
+    await etcd.delete("/service/shop/leader");
+    await etcd.ctl(["put", "/service/shop/leader", leader, `--lease=${lease}`]);
+  };
+  await newTerm();
+  return { etcd, newTerm };
 }
