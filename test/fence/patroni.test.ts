@@ -42,7 +42,9 @@ describe("on real Patroni", { concurrent: true, timeout: 240_000 }, () => {
     await splitguard.waitForMetric("splitguard_cluster_primaries", {}, 2);
     await splitguard.waitForMetric("splitguard_node_fenced", { node: leader.name }, 1);
 
-    leader.thaw();
+    // A woken Patroni 3.0 may overwrite its successor's key, and a new Patroni 4 cannot start beside a fenced server.
+    await leader.crash();
+    await leader.start();
     await splitguard.waitForMetric("pg_is_in_recovery", { node: leader.name }, 1);
     await waitFor(
       "the lift",
@@ -65,8 +67,8 @@ describe("on real Patroni", { concurrent: true, timeout: 240_000 }, () => {
     await waitFor("the standby to give up", () => /Leader key released/.test(other.log()));
     other.freeze();
     await splitguard.kill();
-    leader.thaw();
-    await waitFor("the lease to be retaken", async () => (await etcd.get(`${shard.keyPrefix}leader`)) === leader.name);
+    // Whether a woken agent gets that far while it is locked out is a race, so its write is made for it.
+    await etcd.put(`${shard.keyPrefix}leader`, leader.name);
     await expect(leader.postgres.query("SELECT 1")).rejects.toThrow();
 
     splitguard.configure({ data_dir: "empty" });

@@ -51,6 +51,9 @@ async function serve(options: ServeOptions): Promise<void> {
     log.error({ error: error instanceof Error ? error.stack : messageOf(error) }, "a background task failed"),
   );
 
+  // A file size limit is a full disk like any other.
+  process.on("SIGXFSZ", () => {});
+
   const starting = startApp(options["config.file"], listen, log);
   // A failed reload has logged its cause.
   process.on("SIGHUP", () => starting.then((app) => app.reload()).catch(() => {}));
