@@ -153,10 +153,11 @@ function keepFence(subject: Subject): Step | undefined {
   }
   if (marker || !fence || !node.server) return undefined;
   const droppedByRestart = fence.boot_id !== node.server.bootId;
-  if (fence.kind === "manual" && mode !== "observe" && (fence.status === "intended" || droppedByRestart)) {
+  const heldFromOutside = fence.status === "verified" && fence.verified_by !== "sql";
+  const dropped = droppedByRestart || (heldFromOutside && breached(subject));
+  if (fence.kind === "manual" && mode !== "observe" && (fence.status === "intended" || dropped)) {
     return { do: "fence", kind: "manual", by: "approval", guards: [] };
   }
-  const heldFromOutside = fence.status === "verified" && fence.verified_by !== "sql";
   return heldFromOutside
     ? undefined
     : { do: "lift", reason: "the fence is not on the node, and no verdict calls for it" };

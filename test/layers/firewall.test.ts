@@ -63,6 +63,13 @@ test("a firewall that exempts splitguard is verified by stopped commits and no c
   const ledger = await startLedger(postgres, { stubborn: true, superuser: true });
   await expectFence("nftables", ledger, "no client is left and commits have stopped");
   expect((await splitguard.metrics()).get("splitguard_node_up", node)).toBe(1);
+
+  await database.nft(`delete table inet splitguard_${postgres.port}`);
+  await waitFor("the fence to be set again", async () => {
+    const { events, state } = (await splitguard.incidents()).find(({ outcome }) => !outcome);
+    return events.some(({ kind }) => kind === "fence-breached") && state === "fenced";
+  });
+  await ledger.waitUntilRefused();
   await expectUndo(ledger);
 });
 
