@@ -8,6 +8,7 @@ const ENGINES: Partial<Record<EngineName, () => Promise<RecoveryEngine>>> = {
     recovery: (await import("./postgres/index.ts")).postgresRecovery,
     dialect: (await import("./postgres/replay-dialect.ts")).postgresDialect,
   }),
+  mysql: async () => (await import("./mysql/index.ts")).mysqlRecovery,
 };
 
 export function recoveryEngine(engine: EngineName): Promise<RecoveryEngine> {

@@ -1,0 +1,111 @@
+import { formatGtid, type GtidSet, includes } from "../../engines/mysql/gtid.ts";
+import type { ExtractSink, LostTransaction } from "../engine-recovery.ts";
+import type { Flaw, Layouts } from "./layouts.ts";
+import type { LogItem } from "./printed-log.ts";
+
+const PART_ROWS = 4000;
+const PART_CHARACTERS = 8 << 20;
+
+const BOOKKEEPING = /^(BEGIN$|SAVEPOINT )/i;
+const CHANGES_ROWS = /^(INSERT|REPLACE|UPDATE|DELETE|LOAD|SELECT|DO|WITH|ROLLBACK)\b/i;
+const NAME = "(`(?:[^`]|``)+`|[^\\s.`;/]+)";
+const TRUNCATE = new RegExp(`^TRUNCATE\\s+(?:TABLE\\s+)?(?:${NAME}\\s*\\.\\s*)?${NAME}`, "i");
+
+interface Open {
+  transaction: LostTransaction;
+  characters: number;
+  /** What was reported of it already. */
+  flaws: Set<string>;
+}
+
+/** Gathers the items of a log into its errant transactions. */
+export class Assembler {
+  /** The errant transactions that were met, by origin. */
+  readonly seen = new Map<string, number[]>();
+  #ordinal = 0;
+  #open?: Open;
+
+  constructor(
+    private readonly errant: GtidSet,
+    private readonly layouts: Layouts,
+    private readonly sink: ExtractSink,
+  ) {}
+
+  get isOpen(): boolean {
+    return this.#open !== undefined;
+  }
+
+  async take(item: LogItem, file: string): Promise<void> {
+    if (item.is === "begin") return this.#begin(item, file);
+    const open = this.#open;
+    if (item.is === "damage") {
+      const flaw = { kind: "corrupt-log", message: `${file} has a missing or unknown event at ${item.position}` };
+      return open ? this.#flaw(open, flaw) : this.sink.gap(flaw);
+    }
+    if (!open) return;
+    if (item.is === "commit") return this.#emit(open, false);
+    if (item.is === "statement") {
+      if (!BOOKKEEPING.test(item.text)) this.#flaw(open, flawOf(item.text, item.database));
+      return;
+    }
+    if (open.transaction.changes.length >= PART_ROWS || open.characters >= PART_CHARACTERS)
+      await this.#emit(open, true);
+    open.transaction.changes.push(this.layouts.decode(item.row, this.#ordinal, (flaw) => this.#flaw(open, flaw)));
+    for (const image of [item.row.before, item.row.after])
+      for (const printed of image?.values() ?? []) open.characters += printed.length;
+  }
+
+  /** DDL and XA end without a commit, and have been reported. Anything else that does was cut short. */
+  async close(): Promise<void> {
+    const open = this.#open;
+    if (!open) return;
+    if (open.flaws.size === 0) this.#flaw(open, { kind: "corrupt-log", message: "the log ends before its commit" });
+    await this.#emit(open, false);
+  }
+
+  async #begin({ gtid, position, at }: Extract<LogItem, { is: "begin" }>, file: string): Promise<void> {
+    await this.close();
+    this.#ordinal++;
+    if (!gtid || !includes(this.errant, gtid)) return;
+    if (!this.seen.get(gtid.origin)?.push(gtid.number)) this.seen.set(gtid.origin, [gtid.number]);
+    const transaction = {
+      id: formatGtid(gtid),
+      // One transaction can span databases, so they are all judged together.
+      database: "",
+      position: `${file}:${position}`,
+      committedAt: at,
+      incomplete: false,
+      changes: [],
+    };
+    this.#open = { transaction, characters: 0, flaws: new Set() };
+  }
+
+  #flaw({ transaction, flaws }: Open, flaw: Flaw): void {
+    transaction.incomplete = true;
+    if (flaws.has(flaw.message)) return;
+    flaws.add(flaw.message);
+    this.sink.gap({ ...flaw, transaction: transaction.id, database: "" });
+  }
+
+  #emit(open: Open, continues: boolean): Promise<void> {
+    const { transaction } = open;
+    this.#open = continues
+      ? Object.assign(open, { transaction: { ...transaction, changes: [] }, characters: 0 })
+      : undefined;
+    return this.sink.transaction(continues ? { ...transaction, continues } : transaction);
+  }
+}
+
+/** Names the kind of statement and never quotes it, as it may hold values or a password. */
+function flawOf(text: string, database: string): Flaw {
+  const verb = /^\w+/.exec(text)?.[0].toUpperCase() ?? "a statement";
+  const [, schema = database, name] = TRUNCATE.exec(text) ?? [];
+  if (name) {
+    const table = [schema, name].map((part) => part.replace(/^`|`$/g, "").replaceAll("``", "`")).join(".");
+    return { kind: "truncate", message: `${table} was truncated, and the log does not hold its rows`, table };
+  }
+  if (verb === "XA") return { kind: "xa", message: "it is part of an XA transaction, which is not replayed" };
+  return CHANGES_ROWS.test(text)
+    ? { kind: "statement-format", message: `${verb} was logged as a statement, so its rows are not known` }
+    : { kind: "ddl", message: `${verb} is in the binlog, and is not replayed` };
+}
