@@ -26,9 +26,19 @@ const proportionalMiB = (pid: number) =>
   Number(/^Pss:\s+(\d+)/m.exec(readFileSync(`/proc/${pid}/smaps_rollup`, "utf8"))?.[1]) / 1024;
 /** The scheduler's count is exact, where clock ticks would round a quiet exporter down to nothing. */
 const exactSeconds = (pid: number) =>
-  sum(readdirSync(`/proc/${pid}/task`).map((task) => Number.parseInt(readFileSync(`/proc/${pid}/task/${task}/schedstat`, "utf8"), 10))) / 1e9;
+  sum(
+    readdirSync(`/proc/${pid}/task`).map((task) =>
+      Number.parseInt(readFileSync(`/proc/${pid}/task/${task}/schedstat`, "utf8"), 10),
+    ),
+  ) / 1e9;
 /** A backend that has ended by now is counted in its postmaster's time. */
-const serverSeconds = (server: Postgres) => sum(server.pids().filter((pid) => existsSync(`/proc/${pid}`)).map(cpuSeconds));
+const serverSeconds = (server: Postgres) =>
+  sum(
+    server
+      .pids()
+      .filter((pid) => existsSync(`/proc/${pid}`))
+      .map(cpuSeconds),
+  );
 
 /** Scrapes once a second, uncompressed, and then stops the exporter unless `during` wants it for more. */
 export async function measure(

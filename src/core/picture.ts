@@ -71,7 +71,7 @@ export function isSeen(node: NodeView): node is SeenNode {
 function commonLineage(nodes: readonly SeenNode[]): string | undefined {
   const servers = (lineage: string | undefined) =>
     new Set(nodes.filter(({ server }) => server.lineage === lineage).map(({ server }) => server.serverId)).size;
-  return nodes.map(({ server }) => server.lineage).sort((a, b) => servers(b) - servers(a))[0];
+  return nodes.toSorted((a, b) => servers(b.server.lineage) - servers(a.server.lineage))[0]?.server.lineage;
 }
 
 /**

@@ -28,7 +28,10 @@ interface NodeRow {
 }
 
 const onlyIf = (condition: unknown, value: Value) => (condition ? value : undefined);
-const heldFromOutside = ({ fence }: NodeRow) => fence?.status === "verified" && fence.verified_by !== "sql";
+const heldFromOutside = ({ fence, server }: NodeRow) =>
+  fence?.status === "verified" &&
+  fence.verified_by !== "sql" &&
+  (server?.role !== "primary" || server.transactions === fence.transactions);
 const trusted = ({ snapshot: { leadership } }: Picture) => (leadership?.trust === "no-quorum" ? undefined : leadership);
 
 const NODE_GAUGES: [name: string, help: string, value: (row: NodeRow) => Value][] = [

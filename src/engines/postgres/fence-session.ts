@@ -4,18 +4,16 @@ import type { Endpoint } from "../../config/logins.ts";
 import type { FenceMarker } from "../../core/snapshot.ts";
 import { messageOf } from "../../support/errors.ts";
 import type { FenceSession, Inspection } from "../engine.ts";
+import { decodeMarker, encodeMarker, type Settings } from "../marker.ts";
 import { connectPostgres, dropPostgres } from "./connect.ts";
 import {
   alterSystem,
-  decodeMarker,
-  encodeMarker,
   FENCE_SETTINGS,
   type FenceState,
   GATE_SETTINGS,
   MARKER_SETTING,
   QUIET_SETTINGS,
   SENTINEL,
-  type Settings,
   SUBSCRIPTION_SETTINGS,
 } from "./fence-settings.ts";
 import { SERVER_ID, SYSTEM_ID } from "./identity.ts";

@@ -1,6 +1,4 @@
 import pg from "pg";
-import { z } from "zod";
-import type { FenceMarker } from "../../core/snapshot.ts";
 
 /** Holds the marker and the replaced settings, so that the node alone knows how to undo its fence. */
 export const MARKER_SETTING = "splitguard.fence";
@@ -25,33 +23,6 @@ export const QUIET_SETTINGS = { wal_keep_size: "1TB", autovacuum: "off" };
 export const SUBSCRIPTION_SETTINGS = { wal_retrieve_retry_interval: "24d" };
 
 export const FENCE_SETTINGS = { ...GATE_SETTINGS, ...QUIET_SETTINGS, ...SUBSCRIPTION_SETTINGS };
-
-export type Settings = Record<string, string | null>;
-
-const storedMarker = z.object({
-  format: z.literal(1),
-  kind: z.enum(["manual", "last-writer", "second-writer"]),
-  incident: z.string(),
-  node: z.string(),
-  previous: z.record(z.string(), z.string().nullable()),
-});
-
-export type StoredMarker = FenceMarker & { previous: Settings };
-
-export function encodeMarker(marker: FenceMarker, previous: Settings): string {
-  return JSON.stringify({ format: 1, ...marker, previous });
-}
-
-/** A marker that cannot be read still marks a fence, which then only a person lifts. */
-export function decodeMarker(text: string | null | undefined): StoredMarker | undefined {
-  if (!text) return undefined;
-  try {
-    const { kind, incident, node, previous } = storedMarker.parse(JSON.parse(text));
-    return { kind, incident, node, previous };
-  } catch {
-    return { kind: "manual", incident: "", node: "", previous: {} };
-  }
-}
 
 export function alterSystem(name: string, value: string | null | undefined): string {
   // A list of libraries given as one literal would be stored as one library, and an empty one as the library "".

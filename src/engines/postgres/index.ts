@@ -1,8 +1,9 @@
 import { type Endpoint, endpointFor } from "../../config/logins.ts";
 import type { EngineModule, Witness } from "../engine.ts";
+import { type Settings, shellWord } from "../marker.ts";
 import { connectPostgres, dropPostgres } from "./connect.ts";
 import { PostgresFenceSession } from "./fence-session.ts";
-import { alterSystem, EXEMPTION, FENCE_SETTINGS, MARKER_SETTING, type Settings } from "./fence-settings.ts";
+import { alterSystem, EXEMPTION, FENCE_SETTINGS, MARKER_SETTING } from "./fence-settings.ts";
 import { PostgresProbe, PROBE_TIMEOUT_MS } from "./probe.ts";
 import { postgresProvisioner } from "./provision.ts";
 
@@ -35,7 +36,6 @@ async function openWitness(endpoint: Endpoint): Promise<Witness> {
 }
 
 function undoInstructions({ host, port, user, database = "postgres" }: Endpoint, previous: Settings): string {
-  const word = (text: string) => (/^[\w.:-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
   const statements = [
     "SELECT splitguard.sweep()",
     ...Object.keys(FENCE_SETTINGS).map((name) => alterSystem(name, previous[name])),
@@ -43,6 +43,6 @@ function undoInstructions({ host, port, user, database = "postgres" }: Endpoint,
     alterSystem(MARKER_SETTING, null),
     "SELECT pg_reload_conf()",
   ];
-  const psql = `psql -h ${word(host)} -p ${port} -U ${word(user)} -d ${word(database)}`;
+  const psql = `psql -h ${shellWord(host)} -p ${port} -U ${shellWord(user)} -d ${shellWord(database)}`;
   return `PGOPTIONS='-c session_preload_libraries=${EXEMPTION}' ${psql} <<'SQL'\n${statements.join(";\n")};\nSQL`;
 }

@@ -2,8 +2,9 @@ import type pg from "pg";
 import type { Endpoint } from "../../config/logins.ts";
 import type { ServerSample } from "../../core/snapshot.ts";
 import type { Probe } from "../engine.ts";
+import { decodeMarker } from "../marker.ts";
 import { connectPostgres, dropPostgres } from "./connect.ts";
-import { decodeMarker, type FenceState, MARKER_SETTING, SENTINEL } from "./fence-settings.ts";
+import { type FenceState, MARKER_SETTING, SENTINEL } from "./fence-settings.ts";
 import { SERVER_ID, SYSTEM_ID } from "./identity.ts";
 
 export const PROBE_TIMEOUT_MS = 2000;

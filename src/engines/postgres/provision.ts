@@ -3,8 +3,9 @@ import pg from "pg";
 import type { Endpoint, Logins } from "../../config/logins.ts";
 import { UserError } from "../../support/errors.ts";
 import type { Provisioner } from "../engine.ts";
+import { decodeMarker } from "../marker.ts";
 import { connectPostgres, dropPostgres } from "./connect.ts";
-import { decodeMarker, EXEMPTION, FENCE_SETTINGS, MARKER_SETTING } from "./fence-settings.ts";
+import { EXEMPTION, FENCE_SETTINGS, MARKER_SETTING } from "./fence-settings.ts";
 import { serverFunctions } from "./functions.ts";
 
 const PURPOSES = ["monitor", "fencer", "evidence", "replay"] as const;

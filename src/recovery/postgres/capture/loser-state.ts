@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type pg from "pg";
 import type { Endpoint } from "../../../config/logins.ts";
-import { decodeMarker, MARKER_SETTING } from "../../../engines/postgres/fence-settings.ts";
+import { decodeMarker } from "../../../engines/marker.ts";
+import { MARKER_SETTING } from "../../../engines/postgres/fence-settings.ts";
 import { withSession } from "./server.ts";
 
 const POLL_MS = 20;
