@@ -66,7 +66,7 @@ export class Delivery {
         id,
         database,
         position: formatLsn(pending.commitLsn),
-        committedAt: pending.committedAt,
+        committedAt: new Date(pending.committedMs).toISOString(),
         incomplete: gaps.length > 0,
         changes,
       };

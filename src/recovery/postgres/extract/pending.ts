@@ -19,7 +19,7 @@ export class PendingTransaction {
   schemaChanges?: SchemaChanges;
   gaps?: Map<string, Gap>;
   commitLsn = 0;
-  committedAt = "";
+  committedMs = 0;
   readonly #tape: Tape;
   readonly #blocks: Ref[] = [];
   #latest: number[] = [];

@@ -109,7 +109,7 @@ export class Scan {
     this.#pending.delete(xid);
     for (const gap of [...gaps, ...(transaction.schemaChanges?.gaps() ?? [])]) transaction.addGap(gap);
     transaction.commitLsn = record.lsn;
-    transaction.committedAt = commitTime(record);
+    transaction.committedMs = commitTime(record);
     return transaction;
   }
 }

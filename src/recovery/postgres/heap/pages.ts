@@ -6,15 +6,19 @@ import type { Ref, Tape } from "./tape.ts";
 import { TUPLE_PREFIX_BYTES } from "./tuple.ts";
 
 const PAGE_HEADER_BYTES = 24;
+const PD_LOWER_AT = 12;
 const ITEM_IN_USE = 1;
 /** More than a page has items. */
 const ITEMS = 512;
+
+const pointerAt = (item: number) => PAGE_HEADER_BYTES + 4 * (item - 1);
 
 /** What is known of one heap page: its last image, and the tuples written since. Pruning never renumbers a tuple. */
 export class Page {
   readonly #tape: Tape;
   #image: Ref = 0;
   #holeBytes = 0;
+#items = 0;
   /** Each is `ref * ITEMS + item`. */
   #newer: number[] = [];
 
@@ -23,7 +27,7 @@ export class Page {
   }
 
   clear(): void {
-    this.#image = 0;
+this.#items = 0;
     this.#newer = [];
   }
 
@@ -35,22 +39,26 @@ export class Page {
     }
     this.#image = this.#tape.write(image);
     this.#holeBytes = holeBytes;
+    this.#items = Math.max(0, image.readUInt16LE(PD_LOWER_AT) - PAGE_HEADER_BYTES) >>> 2;
     this.#newer = [];
+    for (let item = 1; item <= this.#items; item++) {
+      const pointer = image.readUInt32LE(pointerAt(item));
+      const at = this.#tupleAt(pointer);
+      if (at) this.#tape.mark(this.#image, at, (pointer >>> 17) - TUPLE_PREFIX_BYTES);
+    }
   }
 
   get(item: number): Ref {
     const index = this.#indexOf(item);
     if (index >= 0) return Math.floor((this.#newer[index] as number) / ITEMS);
-    if (!this.#image) return 0;
-    const image = this.#tape.read(this.#image);
-    const pointerAt = PAGE_HEADER_BYTES + 4 * (item - 1);
-    if (item < 1 || pointerAt + 4 > image.readUInt16LE(12)) return 0;
-    const pointer = image.readUInt32LE(pointerAt);
-    // The hole lies between the item pointers and the tuples.
-    const at = (pointer & 0x7fff) - this.#holeBytes;
-    const end = at + (pointer >>> 17);
-    if (((pointer >>> 15) & 3) !== ITEM_IN_USE || at < 0 || end > image.length) return 0;
-    return this.#tape.write(image, at + TUPLE_PREFIX_BYTES, end);
+    if (item < 1 || item > this.#items) return 0;
+    const at = this.#tupleAt(this.#tape.word(this.#image, pointerAt(item)));
+    return at && this.#image + at;
+  }
+
+  /** The hole that an image leaves out lies between the item pointers and the tuples. */
+  #tupleAt(pointer: number): number {
+    return ((pointer >>> 15) & 3) === ITEM_IN_USE ? (pointer & 0x7fff) - this.#holeBytes + TUPLE_PREFIX_BYTES : 0;
   }
 
   set(item: number, tuple: Ref): void {

@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 
 const CHUNK_BYTES = 1 << 20;
-const CHUNKS_IN_MEMORY = 32;
+const CHUNKS_IN_MEMORY = 64;
 const LENGTH_BYTES = 4;
 const READ_AHEAD_BYTES = 2048;
 
@@ -31,9 +31,9 @@ export class Tape {
     const chunk = this.#chunk;
     let used = this.#used;
     // A call into the runtime costs more than copying a short run by hand.
-    if (to - from > 64) used += source.copy(chunk, used, from, to);
-    else for (let i = from; i < to; i++) chunk[used++] = source[i] as number;
-    this.#used = used;
+    if (to - from > 128) source.copy(chunk, used, from, to);
+else for (let i = from; i < to; i++) chunk[used++] = source[i] as number;
+this.#used += to - from;
   }
 
   write(source: Buffer, from = 0, to = source.length): Ref {
@@ -45,11 +45,22 @@ export class Tape {
   read(ref: Ref): Buffer {
     const chunk = this.#chunks[Math.floor(ref / CHUNK_BYTES)];
     if (!chunk) return this.#readFile(ref, this.#readFile(ref - LENGTH_BYTES, LENGTH_BYTES).readUInt32LE(0));
-    const at = ref % CHUNK_BYTES;
+    const at = ref & (CHUNK_BYTES - 1);
     return chunk.subarray(at, at + chunk.readUInt32LE(at - LENGTH_BYTES));
   }
 
-  close(): void {
+  /** Four bytes from inside an entry. */
+word(ref: Ref, offset: number): number {
+const chunk = this.#chunks[Math.floor(ref / CHUNK_BYTES)];
+return chunk ? chunk.readUInt32LE((ref & (CHUNK_BYTES - 1)) + offset) : this.#readFile(ref + offset, 4).readUInt32LE(0);
+}
+
+/** Makes part of the newest entry an entry too, with the name `ref + offset`. It costs the four bytes before it. */
+mark(ref: Ref, offset: number, length: number): void {
+this.#chunk.writeUInt32LE(length, (ref & (CHUNK_BYTES - 1)) + offset - LENGTH_BYTES);
+}
+
+close(): void {
     if (this.#file !== undefined) closeSync(this.#file);
   }
 

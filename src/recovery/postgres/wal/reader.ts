@@ -17,7 +17,10 @@ const MAX_RECORD_BYTES = 1020 << 20;
 const CONTINUES_RECORD = 0x1;
 const OVERWRITES_RECORD = 0x8;
 const XLOG_SWITCH = 0x40;
+/** Positions outgrow 32 bits, where a mask is still quick and a remainder is not. */
+const IN_PAGE = PAGE_BYTES - 1;
 const CRC_AT = 20;
+const SMALL_RECORD_BYTES = 192;
 
 export class LogProblem extends Error {
   readonly kind: "missing-log" | "corrupt-log" | "unknown-version";
@@ -76,14 +79,14 @@ export class WalReader {
 
   #read(from: number): boolean {
     const { end, segmentBytes } = this.#log;
-    const lsn = from % PAGE_BYTES === 0 ? this.#firstOnPage(from) : from;
+    const lsn = (from & IN_PAGE) === 0 ? this.#firstOnPage(from) : from;
     if (lsn + RECORD_HEADER_BYTES > end) return false;
     let bytes = this.#window;
     let at = lsn - this.#windowStart;
     const length = bytes.readUInt32LE(at);
     if (length < RECORD_HEADER_BYTES || length > MAX_RECORD_BYTES) throw corrupt(lsn, "no valid record");
     let after = lsn + length;
-    if ((at % PAGE_BYTES) + length > PAGE_BYTES) {
+    if ((at & IN_PAGE) + length > PAGE_BYTES) {
       after = this.#join(lsn, length);
       if (after < 0) return this.#read(-after);
       bytes = this.#joined;
@@ -188,7 +191,19 @@ export class WalReader {
   }
 }
 
+const summed = Buffer.allocUnsafeSlow(SMALL_RECORD_BYTES);
+const summedViews = Array.from({ length: SMALL_RECORD_BYTES }, (_, length) => summed.subarray(0, length));
+
+/** The checksum covers the body and then the header. Most records are so small that lining those up beats two calls. */
 function checksumMatches(bytes: Buffer, at: number, length: number): boolean {
-  const body = crc32c(bytes.subarray(at + RECORD_HEADER_BYTES, at + length));
-  return crc32c(bytes.subarray(at, at + CRC_AT), body) === bytes.readUInt32LE(at + CRC_AT);
+  const expected = bytes.readUInt32LE(at + CRC_AT);
+  const view = summedViews[length - (RECORD_HEADER_BYTES - CRC_AT)];
+  if (!view) {
+    const body = crc32c(bytes.subarray(at + RECORD_HEADER_BYTES, at + length));
+    return crc32c(bytes.subarray(at, at + CRC_AT), body) === expected;
+  }
+  let to = 0;
+  for (let from = at + RECORD_HEADER_BYTES; from < at + length; from++) summed[to++] = bytes[from] as number;
+  for (let from = at; from < at + CRC_AT; from++) summed[to++] = bytes[from] as number;
+  return crc32c(view) === expected;
 }

@@ -20,7 +20,7 @@ const HAS_IMAGE = 0x10;
 const SAME_RELATION = 0x80;
 const IMAGE_HAS_HOLE = 0x01;
 export const ImageCompression = { pglz: 0x04, lz4: 0x08, zstd: 0x10, any: 0x1c } as const;
-const POSTGRES_EPOCH_MS = Date.UTC(2000, 0, 1);
+export const POSTGRES_EPOCH_MS = Date.UTC(2000, 0, 1);
 
 /** A page that a record touches. Offsets point into the record's bytes. */
 export class BlockRef {
@@ -149,9 +149,9 @@ export function readCheckpoint({ bytes, mainAt }: WalRecord): { redo: number; ne
   return { redo: readLsn(bytes, mainAt), nextXid: bytes.readUInt32LE(mainAt + 24) };
 }
 
-export function commitTime({ bytes, mainAt }: WalRecord): string {
+export function commitTime({ bytes, mainAt }: WalRecord): number {
   const micros = bytes.readInt32LE(mainAt + 4) * 2 ** 32 + bytes.readUInt32LE(mainAt);
-  return new Date(POSTGRES_EPOCH_MS + Math.floor(micros / 1000)).toISOString();
+  return POSTGRES_EPOCH_MS + Math.floor(micros / 1000);
 }
 
 const Has = { database: 1, subxids: 2, files: 4, invalidations: 8, twoPhase: 16, statistics: 256 } as const;
