@@ -75,7 +75,7 @@ export class Catalogs {
     }
     if (followed.size === 0) return;
     const changes: { file: RelationFile; op: Operation; before: Ref; after: Ref }[] = [];
-    const tape = new Tape();
+    const tape = new Tape(log);
     try {
       const decoder = new HeapDecoder(
         tape,

@@ -73,7 +73,7 @@ async function decode(
   gaps: Gaps,
   progress: Progress,
 ) {
-  const tape = new Tape();
+  const tape = new Tape(log);
   const server = new ScratchServer(survey.major);
   try {
     const scan = new Scan(survey, catalogs, tape);

@@ -27,6 +27,7 @@ export class HeapDecoder {
   readonly #pages: Pages;
   /** Stands in for the pages of files that are only inserted into. */
   readonly #passing: Page;
+  readonly #restored: Page[] = [];
   /** An upsert's tuple counts only once it is confirmed. */
   readonly #speculative = new Map<number, Ref>();
 
@@ -45,8 +46,18 @@ export class HeapDecoder {
       const block = record.block(i);
       if (!block.imageBytes || block.fork !== 0) continue;
       const file = this.#files.find(block);
-      if (file?.modified && this.#wanted(file)) this.#pages.of(file, block.number).restore(record.bytes, block);
+      if (file?.modified && this.#wanted(file)) this.#restore(this.#pages.of(file, block.number), record, block);
     }
+    this.#applyOperation(record);
+    while (this.#restored.length > 0) this.#restored.pop()?.release();
+  }
+
+  #restore(page: Page, record: WalRecord, block: BlockRef): void {
+    page.restore(record, block);
+    this.#restored.push(page);
+  }
+
+  #applyOperation(record: WalRecord): void {
     const { rmgr, op } = record;
     if (rmgr !== Rmgr.heap && !(rmgr === Rmgr.heap2 && op === HEAP2_MULTI_INSERT)) return;
     const file = this.#files.find(record.block(0));
@@ -64,7 +75,7 @@ export class HeapDecoder {
     const block = record.block(0);
     const page = file.modified ? this.#pages.of(file, block.number) : this.#passing;
     if (block.imageBytes) {
-      if (!file.modified) page.restore(record.bytes, block);
+      if (!file.modified) this.#restore(page, record, block);
     } else if (record.info & INITS_PAGE || !file.modified) page.clear();
     return page;
   }
@@ -74,7 +85,7 @@ export class HeapDecoder {
     const { imageBytes, dataAt, dataBytes } = record.block(0);
     const item = bytes.readUInt16LE(mainAt);
     const page = this.#target(record, file);
-    const tuple = imageBytes ? page.get(item) : this.#tape.write(bytes, dataAt, dataAt + dataBytes);
+    const tuple = imageBytes ? page.get(item) : this.#tape.keep(record, dataAt, dataAt + dataBytes);
     if (file.modified) page.set(item, tuple);
     if (bytes.readUInt8(mainAt + 2) & INSERT_IS_SPECULATIVE) this.#speculative.set(xid, tuple);
     else this.#onChange(xid, file, "insert", 0, tuple);
@@ -97,7 +108,7 @@ export class HeapDecoder {
       else {
         at += (at - dataAt) % 2;
         const end = at + 2 + TUPLE_HEADER_BYTES + bytes.readUInt16LE(at);
-        tuple = this.#tape.write(bytes, at + 2, end);
+        tuple = this.#tape.keep(record, at + 2, end);
         at = end;
       }
       if (file.modified) page.set(item, tuple);
@@ -119,15 +130,16 @@ export class HeapDecoder {
     const moved = record.blockCount > 1 && record.block(1).id === 1;
     const before = (moved ? this.#pages.of(file, record.block(1).number) : page).get(bytes.readUInt16LE(mainAt + 4));
     const item = bytes.readUInt16LE(mainAt + 12);
-    const after = block.imageBytes ? page.get(item) : this.#patch(bytes, block, bytes.readUInt8(mainAt + 7), before);
+    const after = block.imageBytes ? page.get(item) : this.#patch(record, block, bytes.readUInt8(mainAt + 7), before);
     page.set(item, after);
     this.#onChange(xid, file, "update", before, after);
   }
 
-  #patch(bytes: Buffer, { dataAt, dataBytes }: BlockRef, flags: number, before: Ref): Ref {
+  #patch(record: WalRecord, { dataAt, dataBytes }: BlockRef, flags: number, before: Ref): Ref {
+    const { bytes } = record;
     const tape = this.#tape;
     const end = dataAt + dataBytes;
-    if (!(flags & (PREFIX_FROM_OLD | SUFFIX_FROM_OLD))) return tape.write(bytes, dataAt, end);
+    if (!(flags & (PREFIX_FROM_OLD | SUFFIX_FROM_OLD))) return tape.keep(record, dataAt, end);
     if (!before) return 0;
     let at = dataAt;
     const prefix = flags & PREFIX_FROM_OLD ? bytes.readUInt16LE(at) : 0;

@@ -1,7 +1,7 @@
 import { decompress } from "../wal/compression.ts";
 import type { RelationFile } from "../wal/files.ts";
 import { PAGE_BYTES } from "../wal/log.ts";
-import { type BlockRef, ImageCompression } from "../wal/record.ts";
+import { type BlockRef, ImageCompression, type WalRecord } from "../wal/record.ts";
 import type { Ref, Tape } from "./tape.ts";
 import { TUPLE_PREFIX_BYTES } from "./tuple.ts";
 
@@ -11,14 +11,14 @@ const ITEM_IN_USE = 1;
 /** More than a page has items. */
 const ITEMS = 512;
 
-const pointerAt = (item: number) => PAGE_HEADER_BYTES + 4 * (item - 1);
-
 /** What is known of one heap page: its last image, and the tuples written since. Pruning never renumbers a tuple. */
 export class Page {
   readonly #tape: Tape;
   #image: Ref = 0;
   #holeBytes = 0;
-#items = 0;
+  #items = 0;
+  #pointers: Ref = 0;
+  #inHand?: Buffer;
   /** Each is `ref * ITEMS + item`. */
   #newer: number[] = [];
 
@@ -27,38 +27,38 @@ export class Page {
   }
 
   clear(): void {
-this.#items = 0;
+    this.#items = 0;
     this.#newer = [];
   }
 
-  restore(bytes: Buffer, { imageAt, imageBytes, imageFlags, holeBytes }: BlockRef): void {
-    let image = bytes.subarray(imageAt, imageAt + imageBytes);
+  restore(record: WalRecord, { imageAt, imageBytes, imageFlags, holeBytes }: BlockRef): void {
+    let image = record.bytes.subarray(imageAt, imageAt + imageBytes);
     if (imageFlags & ImageCompression.any) {
       const method = imageFlags & ImageCompression.pglz ? "pglz" : imageFlags & ImageCompression.lz4 ? "lz4" : "zstd";
       image = decompress(method, image, PAGE_BYTES - holeBytes);
-    }
-    this.#image = this.#tape.write(image);
+      this.#image = this.#tape.write(image);
+    } else this.#image = this.#tape.keep(record, imageAt, imageAt + imageBytes);
     this.#holeBytes = holeBytes;
     this.#items = Math.max(0, image.readUInt16LE(PD_LOWER_AT) - PAGE_HEADER_BYTES) >>> 2;
+    this.#pointers = this.#tape.write(image, PAGE_HEADER_BYTES, PAGE_HEADER_BYTES + 4 * this.#items);
+    this.#inHand = image;
     this.#newer = [];
-    for (let item = 1; item <= this.#items; item++) {
-      const pointer = image.readUInt32LE(pointerAt(item));
-      const at = this.#tupleAt(pointer);
-      if (at) this.#tape.mark(this.#image, at, (pointer >>> 17) - TUPLE_PREFIX_BYTES);
-    }
+  }
+
+  /** The record that `restore` read is about to be overwritten. */
+  release(): void {
+    this.#inHand = undefined;
   }
 
   get(item: number): Ref {
     const index = this.#indexOf(item);
     if (index >= 0) return Math.floor((this.#newer[index] as number) / ITEMS);
     if (item < 1 || item > this.#items) return 0;
-    const at = this.#tupleAt(this.#tape.word(this.#image, pointerAt(item)));
-    return at && this.#image + at;
-  }
-
-  /** The hole that an image leaves out lies between the item pointers and the tuples. */
-  #tupleAt(pointer: number): number {
-    return ((pointer >>> 15) & 3) === ITEM_IN_USE ? (pointer & 0x7fff) - this.#holeBytes + TUPLE_PREFIX_BYTES : 0;
+    const pointer = this.#tape.read(this.#pointers, 4 * (item - 1), 4 * item).readUInt32LE(0);
+    if (((pointer >>> 15) & 3) !== ITEM_IN_USE) return 0;
+    // The hole that an image leaves out lies between the item pointers and the tuples.
+    const at = (pointer & 0x7fff) - this.#holeBytes;
+    return this.#tape.part(this.#image, at + TUPLE_PREFIX_BYTES, at + (pointer >>> 17), this.#inHand);
   }
 
   set(item: number, tuple: Ref): void {

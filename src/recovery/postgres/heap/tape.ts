@@ -2,10 +2,16 @@ import { randomUUID } from "node:crypto";
 import { closeSync, openSync, readSync, unlinkSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import type { WalLog } from "../wal/log.ts";
+import { LogBytes } from "../wal/log-bytes.ts";
+import type { WalRecord } from "../wal/record.ts";
 
 const CHUNK_BYTES = 1 << 20;
-const CHUNKS_IN_MEMORY = 64;
+const CHUNKS_IN_MEMORY = 48;
 const LENGTH_BYTES = 4;
+/** An entry with a negative length holds only the position of a record and an offset into it. */
+const LINK_BYTES = 12;
+const LINKED_FROM_BYTES = 512;
 const READ_AHEAD_BYTES = 2048;
 
 /** Names an entry on a tape. Never 0, which stands for "unknown". */
@@ -13,6 +19,7 @@ export type Ref = number;
 
 /** An append-only store of small entries. All but the newest live in a nameless temporary file, which bounds memory. */
 export class Tape {
+  readonly #log: LogBytes;
   readonly #chunks: (Buffer | undefined)[] = [];
   #chunk = Buffer.alloc(0);
   #used = 0;
@@ -20,9 +27,13 @@ export class Tape {
   #readAhead = Buffer.alloc(0);
   #readAheadAt = 0;
 
+  constructor(log: WalLog) {
+    this.#log = new LogBytes(log);
+  }
+
   /** Starts an entry, which `append` then fills. */
   begin(length: number): Ref {
-    if (this.#used + LENGTH_BYTES + length > this.#chunk.length) this.#addChunk();
+    if (this.#used + LENGTH_BYTES + length >= this.#chunk.length) this.#addChunk();
     this.#used = this.#chunk.writeUInt32LE(length, this.#used);
     return (this.#chunks.length - 1) * CHUNK_BYTES + this.#used;
   }
@@ -32,8 +43,8 @@ export class Tape {
     let used = this.#used;
     // A call into the runtime costs more than copying a short run by hand.
     if (to - from > 128) source.copy(chunk, used, from, to);
-else for (let i = from; i < to; i++) chunk[used++] = source[i] as number;
-this.#used += to - from;
+    else for (let i = from; i < to; i++) chunk[used++] = source[i] as number;
+    this.#used += to - from;
   }
 
   write(source: Buffer, from = 0, to = source.length): Ref {
@@ -42,26 +53,51 @@ this.#used += to - from;
     return ref;
   }
 
-  read(ref: Ref): Buffer {
-    const chunk = this.#chunks[Math.floor(ref / CHUNK_BYTES)];
-    if (!chunk) return this.#readFile(ref, this.#readFile(ref - LENGTH_BYTES, LENGTH_BYTES).readUInt32LE(0));
-    const at = ref & (CHUNK_BYTES - 1);
-    return chunk.subarray(at, at + chunk.readUInt32LE(at - LENGTH_BYTES));
+  /** Keeps part of a record. A long part stays in the log, and only its place is written down. */
+  keep(record: WalRecord, from: number, to: number): Ref {
+    if (to - from < LINKED_FROM_BYTES) return this.write(record.bytes, from, to);
+    return this.#link(record.lsn, from - record.at, to - from);
   }
 
-  /** Four bytes from inside an entry. */
-word(ref: Ref, offset: number): number {
-const chunk = this.#chunks[Math.floor(ref / CHUNK_BYTES)];
-return chunk ? chunk.readUInt32LE((ref & (CHUNK_BYTES - 1)) + offset) : this.#readFile(ref + offset, 4).readUInt32LE(0);
-}
+  /** Makes part of an entry an entry of its own. `content` saves reading the entry. */
+  part(ref: Ref, from: number, to: number, content?: Buffer): Ref {
+    if (to - from >= LINKED_FROM_BYTES) {
+      const head = this.#head(ref);
+      if (head.readInt32LE(0) < 0) return this.#link(head.readDoubleLE(4), head.readUInt32LE(12) + from, to - from);
+    }
+    return content ? this.write(content, from, to) : this.write(this.read(ref, from, to));
+  }
 
-/** Makes part of the newest entry an entry too, with the name `ref + offset`. It costs the four bytes before it. */
-mark(ref: Ref, offset: number, length: number): void {
-this.#chunk.writeUInt32LE(length, (ref & (CHUNK_BYTES - 1)) + offset - LENGTH_BYTES);
-}
+  /** An entry, or a part of it. The result stays valid. */
+  read(ref: Ref, from = 0, to?: number): Buffer {
+    const chunk = this.#chunks[Math.floor(ref / CHUNK_BYTES)];
+    const bytes = chunk ?? this.#head(ref);
+    const at = chunk ? ref & (CHUNK_BYTES - 1) : LENGTH_BYTES;
+    const length = bytes.readInt32LE(at - LENGTH_BYTES);
+    const count = (to ?? Math.abs(length)) - from;
+    if (length < 0) return this.#log.read(bytes.readDoubleLE(at), bytes.readUInt32LE(at + 8) + from, count);
+    return chunk ? chunk.subarray(at + from, at + from + count) : this.#readFile(ref + from, count);
+  }
 
-close(): void {
+  close(): void {
+    this.#log.close();
     if (this.#file !== undefined) closeSync(this.#file);
+  }
+
+  #link(lsn: number, offset: number, length: number): Ref {
+    const ref = this.begin(LINK_BYTES);
+    const at = this.#used;
+    this.#chunk.writeInt32LE(-length, at - LENGTH_BYTES);
+    this.#chunk.writeDoubleLE(lsn, at);
+    this.#used = this.#chunk.writeUInt32LE(offset, at + 8);
+    return ref;
+  }
+
+  /** An entry's length, and its link if it is one. */
+  #head(ref: Ref): Buffer {
+    const chunk = this.#chunks[Math.floor(ref / CHUNK_BYTES)];
+    if (chunk) return chunk.subarray((ref & (CHUNK_BYTES - 1)) - LENGTH_BYTES);
+    return this.#readFile(ref - LENGTH_BYTES, LENGTH_BYTES + LINK_BYTES);
   }
 
   #readFile(from: number, length: number): Buffer {

@@ -1,5 +1,6 @@
 import { type Attribute, type Catalog, storageOf, type Type } from "../catalog/catalog.ts";
 import { contentOf, Undecodable } from "../heap/tuple.ts";
+import { POSTGRES_EPOCH_MS } from "../wal/record.ts";
 import {
   arrayElements,
   type Element,
@@ -10,7 +11,6 @@ import {
   printRange,
   type Text,
 } from "./containers.ts";
-import { POSTGRES_EPOCH_MS } from "../wal/record.ts";
 import type { OutputFunctions } from "./output-functions.ts";
 
 const Oid = { bool: 16, bytea: 17, int8: 20, int2: 21, int4: 23, oid: 26, timestamp: 1114, timestamptz: 1184 } as const;
@@ -20,7 +20,6 @@ const STORED_AS_TEXT = new Set([25, 114, 1042, 1043]);
 const VECTORS = new Set([22, 30]);
 /** Ids below this mean the same on every server. */
 const FIRST_UNPINNED_OID = 10000;
-
 
 /** The commonest types have only one spelling, and would make up most of the traffic to the scratch server. */
 const PLAIN = new Map<number, Print>([

@@ -29,6 +29,8 @@ export const readLsn = (bytes: Buffer, at: number) => bytes.readUInt32LE(at + 4)
 
 export const roundDown = (lsn: number, unit: number) => lsn - (lsn % unit);
 
+export const pageHeaderBytes = ({ segmentBytes }: WalLog, page: number) => (page & (segmentBytes - 1) ? 24 : 40);
+
 export const historyName = (timeline: number) => `${hex(timeline, 8)}.history`;
 
 /** A new timeline's first segment repeats its parent's part, so a segment belongs to the timeline on which it ends. */

@@ -2,7 +2,7 @@ import { closeSync, openSync, readSync } from "node:fs";
 import { join } from "node:path";
 import { crc32c } from "@node-rs/crc32";
 import { formatLsn } from "../../../support/format.ts";
-import { PAGE_BYTES, readLsn, roundDown, segmentName, type WalLog } from "./log.ts";
+import { PAGE_BYTES, pageHeaderBytes, readLsn, roundDown, segmentName, type WalLog } from "./log.ts";
 import { RECORD_HEADER_BYTES, Rmgr, WalRecord } from "./record.ts";
 
 const MAJOR_BY_MAGIC = new Map([
@@ -11,8 +11,8 @@ const MAJOR_BY_MAGIC = new Map([
   [0xd116, 17],
   [0xd118, 18],
 ]);
-/** The smallest segment size, so a window never spans two files. */
-const WINDOW_BYTES = 1 << 20;
+/** Divides every segment size, and fits the processor's cache. */
+const WINDOW_BYTES = 256 << 10;
 const MAX_RECORD_BYTES = 1020 << 20;
 const CONTINUES_RECORD = 0x1;
 const OVERWRITES_RECORD = 0x8;
@@ -115,7 +115,7 @@ export class WalReader {
   #firstOnPage(from: number): number {
     for (let page = from; page < this.#log.end; page += PAGE_BYTES) {
       const at = this.#page(page);
-      const body = page + this.#headerBytes(page);
+      const body = page + pageHeaderBytes(this.#log, page);
       if (!(this.#window.readUInt16LE(at + 2) & CONTINUES_RECORD)) return body;
       if (this.#previous) throw corrupt(page, "an unexpected continuation");
       const first = body + Math.ceil(this.#window.readUInt32LE(at + 16) / 8) * 8;
@@ -132,7 +132,7 @@ export class WalReader {
   #join(lsn: number, length: number): number {
     let from = lsn;
     for (let have = 0; ; ) {
-      const take = Math.min(length - have, PAGE_BYTES - (from % PAGE_BYTES));
+      const take = Math.min(length - have, PAGE_BYTES - (from & IN_PAGE));
       if (have + take > this.#joined.length) this.#joined = Buffer.concat([this.#joined], 2 * this.#joined.length);
       const source = from - this.#windowStart;
       this.#window.copy(this.#joined, have, source, source + take);
@@ -146,12 +146,8 @@ export class WalReader {
       if (!(flags & CONTINUES_RECORD) || this.#window.readUInt32LE(at + 16) !== length - have) {
         throw corrupt(lsn, "a record is cut short");
       }
-      from += this.#headerBytes(from);
+      from += pageHeaderBytes(this.#log, from);
     }
-  }
-
-  #headerBytes(page: number): number {
-    return page % this.#log.segmentBytes === 0 ? 40 : 24;
   }
 
   /** Checks a page's header, and returns its place in the window. */
