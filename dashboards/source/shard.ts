@@ -191,5 +191,24 @@ export const shard: Board = {
         series: { "{{node}}": node("splitguard_replication_lag_bytes") },
       }),
     ],
+    MySQL: [
+      graph({
+        title: "Errant transactions",
+        description: "What a node has and the primary lacks: MySQL's fork. Lag never counts.",
+        width: 12,
+        empty: "Not MySQL",
+        series: { "{{node}}": node("splitguard_mysql_errant_transactions") },
+      }),
+      bands({
+        title: "Replication threads",
+        description: "Each channel's receiver (io) and applier (sql).",
+        width: 12,
+        empty: "Not MySQL",
+        states: { 0: ["stopped", "red"], 1: ["running", "green"] },
+        series: {
+          "{{node}} {{channel}} {{thread}}": by("node, channel, thread")("splitguard_mysql_replication_thread_running"),
+        },
+      }),
+    ],
   },
 };

@@ -11,6 +11,8 @@ import {
   startShard,
   waitFor,
 } from "../../lab/index.ts";
+import { MYSQL_APP, type Mysql, startMysql, startMysqlShard } from "../../lab/mysql.ts";
+import { mysqlClusterOf, prepareMysqlSplitguard } from "../../lab/mysql-splitguard.ts";
 import { type Monitoring, startShippedMonitoring } from "../../lab/shipped-monitoring.ts";
 import { interpolated, panelQueries } from "../dashboards/panels.ts";
 import { alerts } from "./shipped.ts";
@@ -21,6 +23,8 @@ const externalLabels = { region: "west" };
 let shard: Shard;
 let acting: Splitguard;
 let watching: Splitguard;
+let onMysql: Splitguard;
+let primaries: Record<string, Mysql>;
 let monitoring: Monitoring;
 let rogue: PatroniNode;
 
@@ -29,10 +33,14 @@ beforeAll(async () => {
   shard = await startShard(lab, { etcd, ttl: 30, retryTimeout: 10, dynamic: { failsafe_mode: true } });
   acting = await prepareSplitguard(lab, { etcd, config: { triggers: ["webhook"] } });
   watching = await prepareSplitguard(lab, { etcd, config: { mode: "observe", triggers: ["webhook"] } });
-  monitoring = await startShippedMonitoring(lab, [acting, watching], { externalLabels });
+  const [pair, mariadb] = await Promise.all([startMysqlShard(lab, "mysql", 2), startMysql(lab, "mariadb")]);
+  primaries = { mysql: pair[0], mariadb };
+  const clusters = [mysqlClusterOf("mysql", pair), mysqlClusterOf("mariadb", [mariadb])];
+  onMysql = await prepareMysqlSplitguard(lab, Object.values(primaries), { clusters });
+  monitoring = await startShippedMonitoring(lab, [acting, watching, onMysql], { externalLabels });
   acting.configure({ alertmanager: { urls: [monitoring.alertmanager.url], labels: externalLabels } });
   await acting.provision(shard);
-  await Promise.all([acting.start(), watching.start()]);
+  await Promise.all([acting.start(), watching.start(), onMysql.start()]);
   await Promise.all([acting.waitWatching(shard), watching.waitWatching(shard), monitoring.prometheus.waitScraped()]);
 });
 afterAll(() => lab.stop());
@@ -87,10 +95,11 @@ test("N9: the push and the rule make one alert and one page between them", async
 });
 
 test("every query of every dashboard returns data during the incident", async () => {
+  const clusterFor = (expr: string) => (expr.includes("splitguard_mysql_") ? "mysql" : shard.scope);
   const answered = new Set<string>();
   await waitFor("every panel to have data", async () => {
     for (const { expr } of panelQueries)
-      if (!answered.has(expr) && (await hasData(interpolated(expr, shard.scope)))) answered.add(expr);
+      if (!answered.has(expr) && (await hasData(interpolated(expr, clusterFor(expr))))) answered.add(expr);
     expect(
       panelQueries
         .filter(({ expr }) => !answered.has(expr))
@@ -118,4 +127,22 @@ test("the SQL in the rule's page lifts the fence, with splitguard stopped", asyn
   });
   await watching.waitForMetric("splitguard_node_fence_marker", { node: rogue.name }, undefined);
   await waitFor("a commit", () => rogue.postgres.query("CREATE TABLE after_undo ()"));
+});
+
+test("the SQL in the rule's page lifts a fence on MySQL and on MariaDB", async () => {
+  for (const [cluster, { address }] of Object.entries(primaries))
+    await onMysql.cliWith({ reject: true }, "fence", cluster, address, "--yes");
+  await onMysql.stop();
+  const lines = alerts.NodeFenced.annotations.undo
+    .split(/^On MySQL.*\n/m)[1]
+    .trim()
+    .split("\n");
+  for (const [flavor, server] of Object.entries(primaries)) {
+    const write = () => server.query("CREATE TABLE shop.after_undo (id INT PRIMARY KEY)", MYSQL_APP);
+    await expect(write()).rejects.toThrow(/locked|offline/);
+    const fencer = await server.connect(loginFor("fencer"), { multipleStatements: true });
+    await fencer.query(lines.filter((_, index) => flavor === "mysql" || index !== 1).join("\n"));
+    await fencer.end();
+    await write();
+  }
 });
