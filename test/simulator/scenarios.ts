@@ -224,6 +224,7 @@ export const SCENARIOS = {
     weight: 2,
     setup: (random) => ({
       ...defaults(random.pick([8, 8, 24]), random),
+      instances: random.pick(["one", "one", "shared"] as const),
       firewall: random.pick([undefined, "clients", "everyone"] as const),
     }),
     script(stage) {

@@ -76,7 +76,6 @@ export class Safety implements Onlooker {
     const records = this.#records;
     records.count("lifts");
     this.#judge(act, "unfenced", { fresh: session?.holdsLock === false && "without holding its lock" });
-    if (session) this.#unfinished.delete(server);
     const sinceMs = act.issuedAtMs - AGENT_WINDOW_MS;
     const byHand = ({ kind, endedAtMs }: Order) => kind === "unfence" && endedAtMs === undefined;
     const { marker } = server.loaded;
@@ -124,8 +123,9 @@ export class Safety implements Onlooker {
     }
     const history = records.historyOf(shard);
     const accepts = ({ primaries, fenced }: Moment) => primaries.includes(server) && !fenced.includes(server);
-    if (after.fence?.status === "verified" && before?.fence?.status !== "verified" && !after.fence.error) {
+    if (!["intended", "failed"].includes(after.fence?.status ?? "") && before?.fence?.status !== after.fence?.status)
       this.#unfinished.get(server)?.delete(process.host.disk);
+    if (after.fence?.status === "verified" && before?.fence?.status !== "verified" && !after.fence.error) {
       const startedAtMs = nowMs - (process.wallMs() - Date.parse(after.fence.started_at));
       this.#judge(act, "recorded a verified fence on", {
         verified: history.always(startedAtMs, accepts) && "whose commits never stopped",

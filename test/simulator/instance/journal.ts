@@ -87,41 +87,59 @@ export class OwnJournal extends MemoryJournal {
   }
 }
 
-/** A journal that instances share: each change is made to the stored document, and the others hear of it later. */
+/**
+ * A journal that instances share. A change shows here at once, and is then made again to the stored document. The
+ * others hear of it later.
+ */
 export class SharedJournal extends OwnJournal {
+  /** The last write of each document that has some under way. */
+  readonly #queues = new Map<string, Promise<unknown>>();
+
   constructor(process: Process, onlooker: Onlooker) {
     super(process, onlooker);
     const { host } = process;
     this.disk.listeners.push((collection, key) => {
       if (process.state === "dead") return;
-      process.after(host.requestDelayMs() + host.answerDelayMs(), () => this.#refresh(collection, key));
+      process.after(host.requestDelayMs() + host.answerDelayMs(), () => this.#adopt(collection, key));
     });
   }
 
   override async update<Doc>(collection: string, key: string, change: (current: Doc | undefined) => Doc | undefined) {
-    let refusal: { error: unknown } | undefined;
-    const write = this.write(collection, () => {
-      const current = this.disk.all<Doc>(collection).get(key);
-      let next: Doc | undefined;
-      try {
-        next = change(current);
-      } catch (error) {
-        refusal = { error };
-        return;
-      }
-      if (next !== current) this.disk.write(collection, key, this.watched(collection, current, next));
-    });
-    const durable = await write.then(
-      () => true,
-      () => false,
-    );
-    if (refusal) throw refusal.error;
-    this.#refresh(collection, key);
-    return durable;
+    const path = `${collection}/${key}`;
+    const current = this.all<Doc>(collection).get(key);
+    const next = change(current);
+    const share = () => this.#share(collection, key, change);
+    const shared = Promise.resolve(this.#queues.get(path)).then(share, share);
+    this.#queues.set(path, shared);
+    if (next !== current) this.set(collection, key, next);
+    try {
+      return await shared;
+    } finally {
+      if (this.#queues.get(path) === shared) this.#queues.delete(path);
+      this.#adopt(collection, key);
+    }
   }
 
-  #refresh(collection: string, key: string): void {
+  async #share<Doc>(collection: string, key: string, change: (current: Doc | undefined) => Doc | undefined) {
+    const swap = () => {
+      const stored = this.disk.all<Doc>(collection).get(key);
+      let next: Doc | undefined;
+      try {
+        next = change(stored);
+      } catch (refusal) {
+        return { refusal };
+      }
+      if (next !== stored) this.disk.write(collection, key, this.watched(collection, stored, next));
+      return {};
+    };
+    const answer = await this.write(collection, swap).catch(() => undefined);
+    if (answer?.refusal) throw answer.refusal;
+    return answer !== undefined;
+  }
+
+  #adopt(collection: string, key: string): void {
+    if (this.process.state === "dead" || this.#queues.has(`${collection}/${key}`)) return;
     const stored = this.disk.all(collection).get(key);
-    if (this.process.state !== "dead" && stored !== this.all(collection).get(key)) this.set(collection, key, stored);
+    if (stored !== this.all(collection).get(key)) this.set(collection, key, stored);
   }
 }
