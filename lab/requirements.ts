@@ -49,7 +49,12 @@ const demo = [
   ...monitoring,
 ];
 
-const mariadb = [needsProgram("mariadbd", "mariadb-server-core"), needsProgram("mariadb-binlog", "mariadb-client")];
+const mariadb = [
+  needsProgram("mariadbd", "mariadb-server-core"),
+  needsProgram("mariadb-install-db", "mariadb-server-core"),
+  needsProgram("mariadb-binlog", "mariadb-client"),
+  { what: "Galera", packages: ["galera-4"], isMet: () => existsSync("/usr/lib/galera/libgalera_smm.so") },
+];
 
 const test = [
   ...demo,
