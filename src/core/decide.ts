@@ -118,7 +118,9 @@ function dealWithLoser(subject: Subject): Step | undefined {
       : { do: "propose", status: "observed", reason: "the mode is observe", guards };
   }
   const alone = !picture.primaries.some((other) => other.name !== node.name && other.server.writable);
-  const kind = node.server?.fence?.kind ?? (alone ? "last-writer" : "second-writer");
+  // A fence that a person ordered stays theirs to lift, also when it has to be set again.
+  const ordered = incident && fenceMayBeUp(incident) && incident.fence?.kind === "manual" ? "manual" : undefined;
+  const kind = node.server?.fence?.kind ?? ordered ?? (alone ? "last-writer" : "second-writer");
   if (stillApproved(plan, subject)) return { do: "fence", kind, by: "approval", guards };
   if (mode === "auto" && !objection) return { do: "fence", kind, by: "guards", guards };
   if (plan?.status === "waiting") return undefined;

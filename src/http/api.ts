@@ -96,11 +96,19 @@ function clusterRoutes(app: FastifyInstance, runtime: Runtime): void {
   );
 }
 
-function holdRoutes(app: FastifyInstance, { fleet, holds, log }: Runtime): void {
+function holdRoutes(app: FastifyInstance, { fleet, holds, log, clock }: Runtime): void {
   app.get("/api/v1/holds", viewer, async () => holds.list());
   app.put<ClusterParams>("/api/v1/holds/:cluster", operator, async ({ params: { cluster }, body, actor }) => {
     const request = holding.parse(body);
     if (cluster !== WHOLE_FLEET && !fleet.has(cluster)) throw new UserError(`there is no cluster ${cluster}`, 404);
+    const longer = holds
+      .list()
+      .find((held) => held.cluster === cluster && Date.parse(held.until) > clock.wallMs() + request.for);
+    if (longer)
+      throw new UserError(
+        `${longer.actor} has a hold on it until ${longer.until}; release that first to shorten it`,
+        409,
+      );
     const hold = await holds.place(cluster, request.for, request.reason, actor.name);
     log.info(hold, "placed a hold");
     return hold;

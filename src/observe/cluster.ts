@@ -114,7 +114,11 @@ export class ObservedCluster {
       );
     }
     const [was, is] = [before?.leadership, report.leadership];
-    const changed = was?.term !== is.term || was.trust !== is.trust || was.lease?.overdue !== is.lease?.overdue;
+    const changed =
+      was?.term !== is.term ||
+      was.trust !== is.trust ||
+      was.paused !== is.paused ||
+      was.lease?.overdue !== is.lease?.overdue;
     if (changed || report.members !== before?.members) this.#learn();
     if (changed || is.holder === undefined) this.#ports.onChange(this.name);
   }

@@ -149,6 +149,9 @@ test("a lift by hand is not undone in auto, and a hold outlasts a restart", asyn
   await acceptsWrites(b);
 
   expect((await splitguard.cli("hold", "--all", "--for", "2h", "--reason", "moving racks")).exitCode).toBe(0);
+  expect((await splitguard.cli("hold", "--all", "--for", "1m", "--reason", "x")).stderr).toContain(
+    "admin has a hold on it until",
+  );
   await splitguard.restart();
   await newTerm();
   expect((await incidentIn(splitguard, b.name, "awaiting_approval")).plan.reason).toContain("moving racks");
