@@ -1,8 +1,9 @@
-import { existsSync, readdirSync, statSync } from "node:fs";
+import { cpSync, existsSync, readdirSync, statSync } from "node:fs";
 import { statfs } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, expect, test, vi } from "vitest";
 import { Lab, type Postgres, type PostgresOptions, startLedger, waitFor } from "../../lab/index.ts";
+import { readManifest } from "../../src/recovery/manifest.ts";
 import { extract, flush, markFenced, preserve, rewind, startAsStandby, startPair } from "./support.ts";
 
 vi.mock("node:fs/promises", { spy: true });
@@ -210,6 +211,67 @@ test("S8: WAL that both sides recycled is named, and so is a row that was never 
   expect(found.transactions.filter(({ incomplete }) => !incomplete)).toMatchObject([
     { changes: [{ after: { id: "2" } }] },
   ]);
+  await pair.stop();
+});
+
+test("positions past 4 GiB and transaction ids that wrap around are decoded", async () => {
+  const pair = await startPair(lab, {}, async (loser) => {
+    await loser.query("CREATE TABLE t (id int PRIMARY KEY, v text)");
+    await loser.tool("vacuumdb", "--all", "--freeze");
+    await loser.stop();
+    const inData = (name: string) => join(loser.dataDir, name).slice(lab.dir.length);
+    lab.write(inData("pg_xact/0FFF"), Buffer.alloc(256 << 10), { unprivileged: true });
+    await loser.tool(
+      "pg_resetwal",
+      "-l",
+      "000000010000000700000FFC",
+      "-x",
+      `${2 ** 32 - 6}`,
+      "-u",
+      `${2 ** 32 - 6}`,
+      loser.dataDir,
+    );
+    await loser.start();
+  });
+  const { loser } = pair;
+  await pair.split();
+  await write(loser, 1, 2, 3, 4);
+  await advance(loser, 4);
+  await write(loser, 5, 6, 7, 8);
+  expect(await pair.preserve()).toMatchObject({ fork: expect.stringMatching(/^7\//), commits: { loser: 8 }, gaps: [] });
+  const found = await pair.extract();
+  expect(found.gaps).toEqual([]);
+  expect(ids(found)).toEqual([1, 2, 3, 4, 5, 6, 7, 8]);
+  expect(found.transactions.at(-1)).toMatchObject({
+    id: expect.stringMatching(/^\d$/),
+    position: expect.stringMatching(/^8\//),
+  });
+  await pair.stop();
+});
+
+test("a top-up that dies at any point leaves the bundle sound", async () => {
+  const pair = await start();
+  const { loser, survivor, bundleDir } = pair;
+  await pair.split();
+  await write(loser, 1);
+  await pair.preserve();
+  await write(loser, 2);
+  await advance(loser, 2);
+  await write(survivor, 101);
+  const snapshots: string[] = [];
+  await preserve(bundleDir, loser, survivor, {}, () => {
+    snapshots.push(`${bundleDir}-${snapshots.length}`);
+    cpSync(bundleDir, snapshots.at(-1), { recursive: true });
+  });
+  expect(snapshots.length).toBeGreaterThan(3);
+  for (const snapshot of snapshots) {
+    const found = await extract(snapshot);
+    expect(found.gaps).toEqual([]);
+    expect(ids(found)[0]).toBe(1);
+  }
+  await preserve(snapshots[1], loser, survivor);
+  const listed = async (dir: string) => (await readManifest(dir)).files.map(({ path }) => path);
+  expect(await listed(snapshots[1])).toEqual(await listed(bundleDir));
   await pair.stop();
 });
 

@@ -2,7 +2,6 @@ import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import type pg from "pg";
 import {
-  ADMIN,
   type Lab,
   type Postgres,
   type PostgresOptions,
@@ -11,7 +10,7 @@ import {
   startPostgres,
   waitFor,
 } from "../../lab/index.ts";
-import { encodeMarker } from "../../src/engines/postgres/fence-settings.ts";
+import { encodeMarker } from "../../src/engines/marker.ts";
 import type { Gap, LostTransaction, PreserveJob } from "../../src/recovery/engine-recovery.ts";
 import { postgresRecovery } from "../../src/recovery/postgres/index.ts";
 import { TEXT_SETTINGS } from "../../src/recovery/postgres/replay-catalog.ts";
@@ -22,6 +21,12 @@ const EVIDENCE_LOGIN = `
   CREATE ROLE evidence LOGIN REPLICATION PASSWORD '${EVIDENCE.password}' IN ROLE pg_read_all_data, pg_read_all_settings;
   
   GRANT EXECUTE ON FUNCTION pg_show_all_file_settings() TO evidence`;
+
+/** The least that pg_rewind's manual asks for. */
+const REWIND_LOGIN = `
+  CREATE ROLE rewinder LOGIN PASSWORD 'rewinder-password';
+  GRANT EXECUTE ON FUNCTION pg_ls_dir(text, boolean, boolean), pg_stat_file(text, boolean), pg_read_binary_file(text),
+    pg_read_binary_file(text, bigint, bigint, boolean) TO rewinder`;
 
 /** A primary, which will lose, and its standby. Small segments make every test cross several. */
 export async function startPair(
@@ -37,6 +42,7 @@ export async function startPair(
     settings: { wal_keep_size: "1GB", max_prepared_transactions: 10, autovacuum: "off", ...options.settings },
   });
   await loser.query(EVIDENCE_LOGIN);
+  await loser.query(REWIND_LOGIN);
   await setup?.(loser);
   const survivor = await loser.addStandby({ name: "survivor" });
   const bundleDir = join(lab.dir, lab.uniqueName("bundle"));
@@ -66,12 +72,13 @@ export function preserve(
   loser: PostgresServer,
   survivor: PostgresServer,
   job: Partial<PreserveJob> = {},
+  progress = () => {},
 ) {
   const at = ({ host, port }: PostgresServer, node: string) => ({ host, port, node, ...EVIDENCE });
   const nodes = { loser: at(loser, "loser"), survivor: at(survivor, "survivor") };
   return postgresRecovery.preserve(
     { bundleDir, incident: "1", cluster: "c", baseBackup: false, ...nodes, ...job },
-    () => {},
+    progress,
   );
 }
 
@@ -112,11 +119,11 @@ export async function markFenced(server: PostgresServer, previous: Record<string
 /** Runs pg_rewind, or a program that stands in for it, on a stopped loser. */
 export async function rewind({ loser, survivor }: Pair, program = join(loser.binDir, "pg_rewind"), env = {}) {
   await survivor.query("CHECKPOINT");
-  const source = `host=${survivor.host} port=${survivor.port} user=${ADMIN.user} dbname=postgres`;
+  const source = `host=${survivor.host} port=${survivor.port} user=rewinder dbname=postgres`;
   return loser.lab.run([program, "--no-sync", "-D", loser.dataDir, "--source-server", source], {
     unprivileged: true,
     reject: false,
-    env: { PGPASSWORD: ADMIN.password, ...env },
+    env: { PGPASSWORD: "rewinder-password", ...env },
   });
 }
 

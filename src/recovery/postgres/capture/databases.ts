@@ -100,7 +100,7 @@ export async function copyUnlogged(bundle: BundleFolder, capture: Capture, loser
     const entry = capture.unlogged.find((known) => known.database === database.name && known.table === table);
     const shrank = rows < (entry?.rows ?? 0);
     const path = shrank ? `${name}.later.csv` : `${name}.csv`;
-    renameSync(draft, bundle.claim(path));
+    renameSync(draft, await bundle.place(path));
     if (entry && !shrank) Object.assign(entry, { path, rows });
   } finally {
     rmSync(join(bundle.dir, `${name}.partial`), { force: true });

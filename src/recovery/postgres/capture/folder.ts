@@ -1,5 +1,5 @@
 import { existsSync } from "node:fs";
-import { chmod, mkdir, open, rm, statfs } from "node:fs/promises";
+import { chmod, mkdir, open, readdir, rm, statfs } from "node:fs/promises";
 import { dirname, join } from "node:path";
 import { UserError } from "../../../support/errors.ts";
 import { formatBytes } from "../../../support/format.ts";
@@ -9,6 +9,8 @@ import { type Capture, fromDetail, SURVIVOR_WAL, toDetail } from "../bundle.ts";
 
 /** Left free for the journal, which usually shares the disk. */
 const RESERVE_BYTES = 64 << 20;
+
+const RELISTED = /wal\/\w+(\.history)?$|\.(gz|csv)$/;
 
 export class NoSpace extends UserError {}
 
@@ -43,7 +45,12 @@ export class BundleFolder {
     const manifest = await readManifest(bundleDir);
     if (manifest.loser !== loser.node)
       throw new UserError(`${bundleDir} holds the log of ${manifest.loser}, not of ${loser.node}`);
-    return new BundleFolder(bundleDir, { ...manifest, ...names });
+    const bundle = new BundleFolder(bundleDir, { ...manifest, ...names });
+    // What an interrupted call left unlisted.
+    const listed = new Set(manifest.files.map(({ path }) => path));
+    for (const path of await readdir(bundleDir, { recursive: true }))
+      if (RELISTED.test(path) && !listed.has(path)) bundle.claim(path);
+    return bundle;
   }
 
   get bytes(): number {
@@ -57,7 +64,8 @@ export class BundleFolder {
   /** Gives up the survivor's log, which the survivor still has, when the space is needed. */
   async makeRoom(bytes: number): Promise<void> {
     if ((await this.#freeBytes()) >= bytes + RESERVE_BYTES) return;
-    for (const { path } of this.#manifest.files) if (dirname(path) === SURVIVOR_WAL) await this.remove(path);
+    await this.unlist((path) => dirname(path) === SURVIVOR_WAL);
+    await rm(join(this.dir, SURVIVOR_WAL), { recursive: true, force: true });
   }
 
   async needSpace(bytes: number, what: string): Promise<void> {
@@ -81,8 +89,18 @@ export class BundleFolder {
     return join(this.dir, path);
   }
 
+  /** Takes files off the manifest before they change, so that being killed meanwhile does not read as damage. */
+  async unlist(changing: (path: string) => boolean): Promise<void> {
+    const { files } = this.#manifest;
+    if (!files.some(({ path }) => changing(path))) return;
+    for (const { path } of files) if (changing(path)) this.#written.add(path);
+    this.#manifest.files = files.filter(({ path }) => !changing(path));
+    await writeManifest(this.dir, this.#manifest);
+  }
+
   async place(path: string): Promise<string> {
     await this.makeFolder(dirname(path));
+    await this.unlist((listed) => listed === path);
     return this.claim(path);
   }
 

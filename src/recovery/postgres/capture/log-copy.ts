@@ -1,10 +1,18 @@
 import { closeSync, constants, ftruncateSync, openSync, readSync, writeSync } from "node:fs";
-import { join } from "node:path";
+import { basename, dirname, join } from "node:path";
 import writeFileAtomic from "write-file-atomic";
 import type { Endpoint } from "../../../config/logins.ts";
 import { formatLsn } from "../../../support/format.ts";
 import { type Capture, LOSER_WAL, logIn } from "../bundle.ts";
-import { historyName, PAGE_BYTES, roundDown, segmentName, timelineOfSegment, type WalLog } from "../wal/log.ts";
+import {
+  historyName,
+  PAGE_BYTES,
+  roundDown,
+  segmentName,
+  segmentStart,
+  timelineOfSegment,
+  type WalLog,
+} from "../wal/log.ts";
 import { type BundleFolder, NoSpace } from "./folder.ts";
 import { type Identity, streamWal } from "./server.ts";
 
@@ -35,7 +43,8 @@ export class LogCopy {
 
   async saveHistory({ histories }: Identity): Promise<void> {
     for (const [timeline, text] of histories) {
-      await writeFileAtomic(await this.#bundle.place(join(this.#folder, historyName(timeline))), text, { mode: 0o600 });
+      const path = join(this.#folder, historyName(timeline));
+      if (!this.#bundle.has(path)) await writeFileAtomic(await this.#bundle.place(path), text, { mode: 0o600 });
     }
   }
 
@@ -97,6 +106,11 @@ export class LogCopy {
     if (this.#folder === LOSER_WAL) await this.#bundle.makeRoom(to - from);
     await this.#bundle.needSpace(to - from, `the WAL from ${formatLsn(from)} to ${formatLsn(to)}`);
     await this.#bundle.makeFolder(this.#folder);
+    const rewritten = (name: string) => {
+      const start = segmentStart(name, segmentBytes);
+      return name === segmentName(log, start) && start < to && start + segmentBytes > from;
+    };
+    await this.#bundle.unlist((path) => dirname(path) === this.#folder && rewritten(basename(path)));
     let open: { segment: number; file: number } | undefined;
     const write = (lsn: number, bytes: Buffer) => {
       for (let done = 0; done < bytes.length; ) {

@@ -50,12 +50,14 @@ class Preservation {
 
   async run(identity: Identity | Error, asked: Promise<Identity | Error>): Promise<Preserved> {
     const [job, capture, loser, { log }] = [this.#job, this.#capture, this.#loser, this.#copy];
+    // A top-up that is cut short leaves the bundle no worse than it was.
+    const interim = this.#bundle.earlier?.gaps ?? [UNFINISHED];
     try {
       await loser.append(identity);
       if (capture.fork === undefined) await loser.reachLikelyFork(asked);
       await loser.catchUp(capture.settledWith !== undefined);
     } finally {
-      if (log.end > log.start) await this.#save(UNFINISHED);
+      if (log.end > log.start) await this.#save(interim);
     }
     if (log.end === log.start) throw new UserError(`Nothing was saved: ${job.loser.node} ${loser.gone?.reason}`);
 
@@ -69,7 +71,7 @@ class Preservation {
     const unlogged = await this.#saveLoserCatalogs();
     if (capture.settledWith === undefined) await this.#findFork(survivor);
     if (survivor) await this.#saveSurvivorCatalogs();
-    await this.#save(UNFINISHED);
+    await this.#save(interim);
     for (const table of unlogged) {
       await this.#optional("unlogged-table", table.table, copyUnlogged(this.#bundle, capture, job.loser, table));
     }
@@ -93,8 +95,8 @@ class Preservation {
     };
   }
 
-  async #save(...passing: Gap[]): Promise<void> {
-    this.#capture.gaps = [...this.#gaps, ...passing];
+  async #save(gaps = this.#gaps): Promise<void> {
+    this.#capture.gaps = gaps;
     await this.#bundle.save(this.#capture);
   }
 

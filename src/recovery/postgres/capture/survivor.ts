@@ -58,16 +58,17 @@ export class Survivor {
     if (fork === undefined) return;
     const [endpoint, { identity }] = [this.#endpoint, this];
     const fresh = LogCopy.emptyAt(identity, fork);
-    const kept = earlier?.start === fresh.start ? this.#copyOf(earlier) : undefined;
-    const continued = await kept?.isContinuedBy(endpoint, identity).catch(() => false);
-    const copy = kept && continued ? kept : this.#copyOf(fresh);
+    const kept = earlier?.start === fresh.start && endpoint.node in capture.commits ? this.#copyOf(earlier) : undefined;
+    // If the survivor was itself rewound since, this copy is all that is left of its commits.
+    if (kept && !(await kept.isContinuedBy(endpoint, identity).catch(() => false))) return;
+    const copy = kept ?? this.#copyOf(fresh);
     const end = Math.min(identity.end, roundDown(fork + MAX_BYTES_SINCE_FORK, PAGE_BYTES));
     await copy
       .extendTo(endpoint, identity, end)
       .then(() => copy.saveHistory(identity))
       .catch(() => {});
     if (copy.log.end < Math.min(fork + 1, identity.end)) return;
-    capture.survivorLog = copy.log;
+    if (capture.settledWith) capture.survivorLog = copy.log;
     capture.commits[endpoint.node] = new Survey(copy.log, fork, fork).commits;
   }
 

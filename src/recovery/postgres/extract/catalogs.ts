@@ -12,6 +12,8 @@ import { type WalLog, xidPrecedes } from "../wal/log.ts";
 import { WalReader } from "../wal/reader.ts";
 import type { Survey } from "../wal/survey.ts";
 
+const FIRST_ORDINARY_XID = 3;
+
 type RowPair = [before: CatalogRow | undefined, after: CatalogRow | undefined];
 
 /** Both are undefined for a catalog that is not followed. */
@@ -58,7 +60,8 @@ export class Catalogs {
     const { oid, xmax } = snapshot.database;
     const oldest = survey.horizon ?? survey.oldestLostXid ?? xmax;
     const unverified = (xid: number) => {
-      if (survey.committedBeforeFork(xid) || (fromLoser && survey.lostWith(xid))) return false;
+      if (xid < FIRST_ORDINARY_XID || survey.committedBeforeFork(xid) || (fromLoser && survey.lostWith(xid)))
+        return false;
       return survey.open.has(xid) || (!xidPrecedes(xid, oldest) && xidPrecedes(xid, xmax));
     };
     if (survey.remapped.has(oid)) this.#reasons.set(oid, "its catalog was rewritten after the fork");

@@ -31,7 +31,7 @@ export class PendingTransaction {
 
   add(target: number, op: Operation, before: Ref, after: Ref): void {
     if (this.#latest.push(target, OPERATIONS.indexOf(op), before, after) < FIELDS * CHANGES_PER_BLOCK) return;
-    this.#blocks.push(this.#tape.write(Buffer.from(Float64Array.from(this.#latest).buffer)));
+    this.#blocks.push(this.#tape.writeNumbers(this.#latest));
     this.#latest = [];
   }
 
@@ -43,7 +43,7 @@ export class PendingTransaction {
   *changes(): Generator<Change> {
     for (let block = 0; block <= this.#blocks.length; block++) {
       const ref = this.#blocks[block];
-      const fields = ref ? Array.from(new Float64Array(new Uint8Array(this.#tape.read(ref)).buffer)) : this.#latest;
+      const fields = ref ? this.#tape.readNumbers(ref) : this.#latest;
       for (let at = 0; at < fields.length; at += FIELDS) {
         const op = OPERATIONS[fields[at + 1] as number] as Operation;
         yield { target: fields[at] as number, op, before: fields[at + 2] as Ref, after: fields[at + 3] as Ref };

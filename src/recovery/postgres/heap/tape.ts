@@ -53,6 +53,14 @@ export class Tape {
     return ref;
   }
 
+  writeNumbers(numbers: number[]): Ref {
+    return this.write(Buffer.from(Float64Array.from(numbers).buffer));
+  }
+
+  readNumbers(ref: Ref): number[] {
+    return Array.from(new Float64Array(new Uint8Array(this.read(ref)).buffer));
+  }
+
   /** Keeps part of a record. A long part stays in the log, and only its place is written down. */
   keep(record: WalRecord, from: number, to: number): Ref {
     if (to - from < LINKED_FROM_BYTES) return this.write(record.bytes, from, to);

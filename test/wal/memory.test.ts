@@ -1,0 +1,33 @@
+import { afterAll, expect, test } from "vitest";
+import { Lab } from "../../lab/index.ts";
+import { postgresRecovery } from "../../src/recovery/postgres/index.ts";
+import { startPair } from "./support.ts";
+
+const lab = new Lab();
+afterAll(() => lab.stop());
+
+const ROWS = 170_000;
+
+test("rows stay exact once their tuples and page lists no longer fit in memory", async () => {
+  const pair = await startPair(lab, { initdbArgs: [] }, (loser) =>
+    loser.query("CREATE TABLE t (id int, n int, pad text)"),
+  );
+  await pair.split();
+  // 18 rows a page, on more pages and in more bytes than the decoder keeps.
+  await pair.loser.query(`INSERT INTO t SELECT g, 0, lpad(g::text, 400, 'x') FROM generate_series(1, ${ROWS}) g`);
+  await pair.loser.query("UPDATE t SET n = id WHERE id % 50 = 0");
+  await pair.preserve();
+  await pair.stop();
+
+  const counts = { insert: 0, update: 0, wrong: 0, gaps: 0 };
+  const isRight = (row, n: string) => row.n === n && row.pad === row.id.padStart(400, "x");
+  const transaction = async ({ changes }) => {
+    for (const { op, before, after } of changes) {
+      counts[op]++;
+      const right = op === "insert" ? isRight(after, "0") : isRight(before, "0") && isRight(after, before.id);
+      if (!right) counts.wrong++;
+    }
+  };
+  await postgresRecovery.extract(pair.bundleDir, { transaction, gap: () => counts.gaps++ }, () => {});
+  expect(counts).toEqual({ insert: ROWS, update: ROWS / 50, wrong: 0, gaps: 0 });
+});
