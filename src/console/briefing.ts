@@ -36,23 +36,35 @@ export function waitingPlan({ plan, outcome }: Incident): Plan | undefined {
   return plan?.status === "waiting" && !outcome ? plan : undefined;
 }
 
+/** Verdicts that are not certain, yet cast no doubt on the lease. */
+const LEASE_STANDS = ["by-hand", "fence-found", "former-primary-unseen"];
+
 /** Who rightfully leads, and how sure that is. */
-export function leadershipLine({ survivor, sides, verdict, node }: Incident): string {
+export function leadershipLine(incident: Incident): string {
+  const { survivor, sides, verdict, node, outcome, fence, reconciliation } = incident;
   const holder = sides.find((side) => side.holds_lease)?.node;
+  if (reconciliation?.turned_to) return `${node} took the lead back: see incident ${reconciliation.turned_to}.`;
+  // Leadership may have moved since, and an incident that is over does not follow it.
+  if (outcome || fence?.status === "lifted") {
+    return survivor === undefined ? "No other node took over." : `${survivor} was the side to keep.`;
+  }
   if (survivor === undefined) {
     return holder === undefined ? "No successor has been seen yet." : `${holder} holds the lease.`;
   }
-  if (holder === survivor) {
-    return verdict.certain || verdict.row === "by-hand" || verdict.row === "former-primary-unseen"
-      ? `${survivor} leads: it holds the lease.`
-      : `${survivor} holds the lease, but here that does not settle it. Check it against ${node}.`;
+  if (holder !== survivor) {
+    const chosen = fence?.status === "verified";
+    return chosen
+      ? `${survivor} was kept; no lease says so.`
+      : `No lease settles it. Keeping ${survivor} is only a suggestion.`;
   }
-  return `No lease settles it. Keeping ${survivor} is only a suggestion.`;
+  return verdict.certain || LEASE_STANDS.includes(verdict.row)
+    ? `${survivor} leads: it holds the lease.`
+    : `${survivor} holds the lease, but here that does not settle it. Check it against ${node}.`;
 }
 
 /** What splitguard did to the node. */
 export function actionLine({ node, fence, plan, outcome }: Incident): string {
-  const how = fence?.automatic ? "automatically" : "on a person's word";
+  const how = fence?.automatic ? "automatically" : "as a person decided";
   if (fence?.status === "verified") return `Fenced ${node} ${how}, and verified it (${fence.verified_by}).`;
   if (fence?.status === "failed") return `The fence on ${node} failed, so it may still accept writes: ${fence.error}`;
   if (fence?.status === "intended") return `Is fencing ${node}; not verified yet.`;
@@ -60,7 +72,9 @@ export function actionLine({ node, fence, plan, outcome }: Incident): string {
   if (outcome) return `${node} was not fenced.`;
   if (plan?.status === "observed") return `Nothing: it would fence ${node}, but the mode is observe.`;
   if (plan?.kind === "fence" && plan.status === "rejected") return `Nothing: the fence on ${node} was rejected.`;
-  return `${node} is not fenced.`;
+  return plan?.kind === "fence" && plan.status === "waiting"
+    ? `It has not fenced ${node}, and waits for a person.`
+    : `${node} is not fenced.`;
 }
 
 /** What became of the divergent writes. Unknown and incomplete never read as "none lost". */
@@ -80,7 +94,7 @@ export function lossLine({ reconciliation }: Incident): string | undefined {
     : gaps.length > 0
       ? `Lost rows: incomplete, with ${counted(gaps.length, "gap")}; at least ${count}${attention}.`
       : `Lost: ${count}${attention}.`;
-  return [saved, loss, replayed_at && "A replay has run.", rejoined_at && "The node has rejoined."]
+  return [loss, saved, replayed_at && "A replay has run.", rejoined_at && "The node has rejoined."]
     .filter(Boolean)
     .join(" ");
 }
@@ -97,7 +111,7 @@ export function sideFacts({ role, holds_lease, timeline, position_bytes }: Side)
     role === "unknown" ? "not seen" : role,
     holds_lease ? "holds the lease" : "no lease",
     ...(timeline === undefined ? [] : [`timeline ${timeline}`]),
-    ...(position_bytes === undefined ? [] : [`at ${formatLsn(position_bytes)}`]),
+    ...(position_bytes === undefined ? [] : [formatLsn(position_bytes)]),
   ];
 }
 

@@ -32,6 +32,12 @@ const GUARD_MARKS = { pass: "✓", ask: "⚠", refuse: "✗" };
 const MAX_STEP_BLOCKS = 20;
 export const EVENTS_PER_REPLY = 20;
 
+/** These events end in an error from code that handles rows, which may quote one. */
+const WITHHELD = new Map([
+  ["recovery-failed", "The lost rows could not be recovered. The console has the cause."],
+  ["replay-failed", "The replay failed; what it applied stays. The console has the cause."],
+]);
+
 export interface Audience {
   /** Without listed approvers there are no buttons. */
   readonly canApprove: boolean;
@@ -52,7 +58,7 @@ export function incidentMessage(incident: Incident, audience: Audience): Message
   ]);
   const guardLines = guards.map(({ rule, outcome, reason }) => `${GUARD_MARKS[outcome]} ${rule}: ${reason}`);
   const blocks: KnownBlock[][] = [
-    [{ type: "header", text: plain(title, LIMITS.header) }, section(`At detection: ${verdict.summary}`)],
+    [{ type: "header", text: plain(title, LIMITS.header) }, section(`Seen: ${verdict.summary}`)],
     [columns("Who leads", [[leadershipLine(incident)]])],
     [columns("What splitguard did", [[actionLine(incident)], ...(loss ? [[loss]] : [])])],
     sideCells.length > 0 ? [columns("The sides, at the last verdict", sideCells)] : [],
@@ -83,7 +89,9 @@ function planBlocks(incident: Incident, plan: Plan): KnownBlock[] {
       elements: [
         plain(`Plan ${plan.id}`, 100),
         ...(waiting ? [markup(`expires ${date(plan.expires_at)}`)] : []),
-        ...(waiting || approvers.length > 0 ? [plain(approvalCount(plan), 100), ...approvers.slice(0, 5)] : []),
+        ...(plan.approvals_required > 1 || approvers.length > 0
+          ? [plain(approvalCount(plan), 100), ...approvers.slice(0, 5)]
+          : []),
       ],
     },
   ];
@@ -130,13 +138,15 @@ function decisionButtons(incident: Incident, plan: Plan): Button[] {
 /** A reply in the incident's thread. */
 export function eventsMessage({ cluster }: Incident, events: readonly IncidentEvent[]): Message {
   return {
-    text: fallback(`${cluster}: ${events.at(-1)?.message}`),
-    blocks: events.flatMap(({ at, actor, message }): KnownBlock[] => [
-      section(message),
-      { type: "context", elements: [markup(date(at)), actorElement(actor)] },
+    text: fallback(`${cluster}: ${events.map(wordsFor).at(-1)}`),
+    blocks: events.flatMap((event): KnownBlock[] => [
+      section(wordsFor(event)),
+      { type: "context", elements: [markup(date(event.at)), actorElement(event.actor)] },
     ]),
   };
 }
+
+const wordsFor = ({ kind, message }: IncidentEvent) => WITHHELD.get(kind) ?? message;
 
 /** A mention is made only of a member ID, which holds nothing but letters and digits. */
 function actorElement(actor: string): MrkdwnElement | PlainTextElement {

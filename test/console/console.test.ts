@@ -8,7 +8,6 @@ import {
   acceptsWrites,
   clusterConfig,
   manageByHand,
-  NO_RECOVERY,
   ROW_VALUE,
   retire,
   startSplitBrain,
@@ -84,7 +83,7 @@ test("a click fences a real split-brain; names stay text; only an operator decid
   expect(await page.locator("#injected").count()).toBe(0);
   expect(await acceptsWrites(old)).toBe(true);
   await button(page, "Yes, fence").click();
-  await sees(page, `Fenced ${OLD} on a person's word, and verified it`);
+  await sees(page, `Fenced ${OLD} as a person decided, and verified it`);
   expect([await acceptsWrites(old), await acceptsWrites(promoted)]).toEqual([false, true]);
   expect((await waitForFence(splitguard)).events).toContainEqual(
     expect.objectContaining({ kind: "approved", actor: "operator" }),
@@ -106,7 +105,7 @@ test("a click fences a real split-brain; names stay text; only an operator decid
 
 test("E10, by keyboard alone: a question is withdrawn when leadership changes, and the new plan fences", async () => {
   const manager = await manageByHand(lab, { old, promoted }, "promoted");
-  splitguard = await startSplitguard(lab, { etcd: manager.etcd, config: { mode: "approve", ...NO_RECOVERY } });
+  splitguard = await startSplitguard(lab, { etcd: manager.etcd, config: { mode: "approve" } });
   const page = await visit({ route: "/shards/shop" });
   await sees(page, "promoted holds the lease");
   const secondsLeft = async () => Number(await page.getByRole("progressbar").getAttribute("value"));
@@ -126,7 +125,7 @@ test("E10, by keyboard alone: a question is withdrawn when leadership changes, a
   expect(await acceptsWrites(old)).toBe(true);
 
   const next = await waitForPlan(splitguard, ({ id }) => id !== plan?.id);
-  await sees(page, `Plan ${next.plan?.id} has`);
+  await sees(page, `Plan ${next.plan?.id}, expires`);
   await tabTo(page, "Approve: fence old");
   await page.keyboard.press("Enter");
   await tabTo(page, "Yes, fence old");
@@ -140,7 +139,7 @@ test("among 1,000 shards the broken one is first, on a phone too; at rest the fe
   const others = Array.from({ length: 999 }, (_, number) => clusterConfig(`shard_${number}`, { silent }).clusters);
   const clusters = [...clusterConfig("zebra", { old, promoted }).clusters, ...others.flat()];
   splitguard = await startSplitguard(lab, {
-    config: { mode: "approve", probe_interval: "2s", clusters, ...NO_RECOVERY },
+    config: { mode: "approve", probe_interval: "2s", clusters },
   });
   const page = await visit(PHONE);
   await sees(page, "Split-brain in 1 of 1,000 shards");
@@ -161,7 +160,7 @@ test("among 1,000 shards the broken one is first, on a phone too; at rest the fe
   await sees(page, "Live");
 });
 
-test("the page holds no data, allows no other origin, and its routes take only a token with a role", async () => {
+test("the page holds no data, allows no other origin, and needs a role; the audit is worst first", async () => {
   splitguard = await startSplitguard(lab, { config: clusterConfig("shop", { promoted }) });
   const { headers } = await fetch(splitguard.url);
   expect(headers.get("content-security-policy")).toMatch(/default-src 'none'.*frame-ancestors 'none'/);
@@ -174,6 +173,21 @@ test("the page holds no data, allows no other origin, and its routes take only a
   const page = await visit();
   await sees(page, "Every shard is healthy");
   expect(await page.context().cookies()).toEqual([]);
+  const finding = (severity: string, more = {}) => ({
+    check: `is-${severity}`,
+    severity,
+    subject: OLD,
+    message: "m",
+    fix: "Raise ttl.",
+    values: {},
+    ...more,
+  });
+  const findings = [finding("ok"), finding("critical", { check: "is-waived", waived: "known" }), finding("critical")];
+  await page.route("**/api/v1/audit", (route) => route.fulfill({ json: { findings } }));
+  await page.getByRole("link", { name: "Audit" }).click();
+  await sees(page, "Fix: Raise ttl.");
+  expect(await page.locator("tbody th").allTextContents()).toEqual(["is-critical", "is-waived", "is-ok"]);
+  expect(await page.locator("#injected").count()).toBe(0);
   await button(page, "Sign out").click();
   await page.getByLabel("Token").waitFor();
   expect(await page.evaluate("sessionStorage.length + localStorage.length")).toBe(0);

@@ -11,7 +11,6 @@ import {
   acceptsWrites,
   clusterConfig,
   manageByHand,
-  NO_RECOVERY,
   ROW_VALUE,
   retire,
   startSplitBrain,
@@ -47,7 +46,7 @@ async function prepare(by: "callbacks" | "socket", config: Tree = {}) {
   slack = await startSlack(lab);
   splitguard = await prepareSplitguard(lab, { config: clusterConfig(CLUSTER, { [OLD]: old, promoted }) });
   slack.connect(splitguard, by, { approvers: [{ user: FIRST, token: "operator" }, SECOND] });
-  splitguard.configure({ ...NO_RECOVERY, ...config });
+  splitguard.configure(config);
 }
 
 async function start(by: "callbacks" | "socket", config: Tree = {}) {
@@ -70,7 +69,6 @@ const approveByToken = ({ id, plan }: IncidentView, token = splitguard.tokenFor(
 test("E10: a signed click by an approver fences once and updates the message; no other click does anything", async () => {
   const { incident, message } = await start("callbacks", {
     external_url: "https://splitguard.example.com",
-    postgres: {},
   });
   for (const shown of [CLUSTER, `Approve: fence ${OLD}`, "timeline 1", "timeline 2", "⚠ quorum", "only a suggestion"]) {
     expect(wordsOf(message)).toContain(shown);
@@ -96,7 +94,7 @@ test("E10: a signed click by an approver fences once and updates the message; no
   expect(await eventsOf("fence-started")).toHaveLength(1);
 
   await waitFor("the lost rows", () => wordsOf(message).includes("Lost: 3 rows"));
-  expect(wordsOf(message)).toContain(`Fenced ${OLD} on a person's word, and verified it`);
+  expect(wordsOf(message)).toContain(`Fenced ${OLD} as a person decided, and verified it`);
   expect(buttonsOf(message).map(({ text }) => text.text)).not.toContain(`Approve: fence ${OLD}`);
   await splitguard.waitForMetric("splitguard_slack_backlog", {}, 0);
   const [verified] = await eventsOf("fence-verified");
@@ -122,7 +120,7 @@ test("two approvers: one person counts once through Slack and a token, and a res
   await slack.callBack(splitguard, secondClick);
   const { plan } = await waitForFence(splitguard);
   expect(plan?.approvals.map(({ actor }) => actor)).toEqual([`slack:${FIRST}`, `slack:${SECOND}`]);
-  await waitFor("the update", () => wordsOf(message).includes("Fenced:"));
+  await waitFor("the update", () => wordsOf(message).includes("and verified it"));
   expect(slack.about(incident.id)).toHaveLength(1);
   expect(slack.thread(message).map(wordsOf).join().split(incident.verdict.summary)).toHaveLength(2);
 });
@@ -151,7 +149,7 @@ test("Socket Mode, through a proxy: it reconnects through an outage, and a click
   await slack.push(click);
   await waitForFence(splitguard);
   expect(await acceptsWrites(old)).toBe(false);
-  await waitFor("the update", () => wordsOf(message).includes("Fenced:"));
+  await waitFor("the update", () => wordsOf(message).includes("and verified it"));
   expect(tunnels).toBeGreaterThanOrEqual(3);
 });
 
@@ -174,7 +172,7 @@ test.each(["slow", "down", "rate-limited"] as const)(
 
     slack.weather = "fine";
     const { message } = await posted(incident);
-    expect(wordsOf(message)).toContain("Fenced:");
+    expect(wordsOf(message)).toContain("and verified it");
     await splitguard.waitForMetric("splitguard_slack_up", {}, 1);
     const [refused = 0, retried = 0] = posts().map(({ atMs }) => atMs);
     if (weather === "rate-limited") expect(Math.round((retried - refused) / 1000)).toBeGreaterThanOrEqual(2);
@@ -184,7 +182,7 @@ test.each(["slow", "down", "rate-limited"] as const)(
 test("E10: a click after leadership changed, after expiry, or by a removed approver does nothing; Reject holds", async () => {
   const { etcd, newTerm } = await manageByHand(lab, { old, promoted }, "promoted");
   const { incident, message } = await start("callbacks", { clusters: undefined, patroni: { etcd: etcd.urls } });
-  expect(wordsOf(message)).toMatch(/promoted (leads: it )?holds the lease/);
+  expect(wordsOf(message)).toContain("promoted leads: it holds the lease");
   const nextPlan = (after: IncidentView) => waitForPlan(splitguard, ({ id }) => id !== after.plan?.id);
   const shown = ({ plan }: IncidentView) =>
     waitFor("the new plan's buttons", () => buttonsOf(message)[0]?.value?.endsWith(` ${plan?.id}`));

@@ -65,3 +65,10 @@ test("S8: an unknown or incomplete loss never reads as none, and recovery's own 
   expect(incomplete).toContain("Lost rows: incomplete");
   expect(incomplete).not.toContain("secret");
 });
+
+test.each(["recovery-failed", "replay-failed"])("the cause of %s, which may quote a row, stays out", (kind) => {
+  const event = { at: AT, actor: "splitguard", kind, message: "It failed: Key (email)=(secret) already exists" };
+  const sent = JSON.stringify(eventsMessage(base, [event]));
+  expect(sent).toContain("The console has the cause");
+  expect(sent).not.toContain("secret");
+});

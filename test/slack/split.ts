@@ -42,9 +42,6 @@ export const waitForPlan = (splitguard: Splitguard, also = (_: Plan): unknown =>
 export const waitForFence = (splitguard: Splitguard) =>
   waitForIncident(splitguard, "a verified fence", ({ fence }) => fence?.status === "verified");
 
-/** Without these logins no log is copied, so a test that is not about lost rows stays cheap. */
-export const NO_RECOVERY = { postgres: { evidence: undefined, replay: undefined } };
-
 /** Whether an application can commit there now. */
 export function acceptsWrites(server: Postgres): Promise<boolean> {
   return server.query("SELECT txid_current()", [], APP).then(
@@ -69,6 +66,8 @@ export async function manageByHand(lab: Lab, nodes: Record<string, Postgres>, le
     const member = { conn_url: `postgres://${address}/postgres`, state: "running" };
     await etcd.put(`/service/shop/members/${name}`, JSON.stringify(member));
   }
+  const systemId = await nodes[leader]?.value<string>("SELECT system_identifier::text FROM pg_control_system()");
+  await etcd.put("/service/shop/initialize", `${systemId}`);
   const lease = /lease (\w+) granted/.exec(await etcd.ctl(["lease", "grant", "600"]))?.[1];
   const newTerm = async () => {
     await etcd.delete("/service/shop/leader");

@@ -28,9 +28,7 @@ export function Decision({ incident, mayAct, post }: IncidentProps) {
       <Steps plan={plan} />
       {waiting && <p class={plan.destructive ? "notice bad" : ""}>{approvalEffect(incident, plan)}</p>}
       <Problem>{error}</Problem>
-      <Problem>
-        {outdated && "The plan changed while you were deciding, and you approved nothing. Read it again."}
-      </Problem>
+      <Problem>{outdated && "The plan changed while you were deciding, so nothing was sent. Read it again."}</Problem>
       {waiting && mayAct && (
         <div class="buttons">
           <button
@@ -50,11 +48,11 @@ export function Decision({ incident, mayAct, post }: IncidentProps) {
       <p class="soft small">
         {waiting && `Why a person is asked: ${plan.reason.replace(/\.$/, "")}. `}
         Plan {plan.id}
-        {(waiting || approvers) && ` has ${approvalCount(plan)}`}
+        {(approvers || plan.approvals_required > 1) && `, with ${approvalCount(plan)}`}
         {approvers && ` (${approvers})`}
         {waiting && (
           <>
-            , and expires <Ago at={plan.expires_at} />
+            , expires <Ago at={plan.expires_at} />
           </>
         )}
         .

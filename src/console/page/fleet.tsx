@@ -122,7 +122,9 @@ function ShardLine({ shard: { name, health, leader, nodes, mode, note } }: { sha
           />
         ))}
       </td>
-      <td class="soft">{mode}</td>
+      <td class="soft" data-label="Mode">
+        {mode}
+      </td>
       <td class="wide">{note}</td>
     </tr>
   );

@@ -42,8 +42,7 @@ function Details(props: IncidentProps) {
           {id} · opened <Ago at={opened_at} />
         </span>
       </div>
-      <p class="lede">{verdict.summary}</p>
-      {!incident.outcome && <Now cluster={cluster} known={verdict.summary} />}
+      {incident.outcome ? <p class="lede">{verdict.summary}</p> : <Present cluster={cluster} seen={verdict.summary} />}
       <div class="facts">
         <Card title="Who leads">{leadershipLine(incident)}</Card>
         <Card title="What splitguard did">{actionLine(incident)}</Card>
@@ -69,14 +68,15 @@ function Details(props: IncidentProps) {
   );
 }
 
-/** The incident records the past. This is what the probes see at present, where it differs. */
-function Now({ cluster, known }: { cluster: string; known: string }) {
+/** The incident records the past. Where the probes see something else by now, that comes first. */
+function Present({ cluster, seen }: { cluster: string; seen: string }) {
   const { data, error } = useShard(cluster);
-  if (!data || error || data.verdict.summary === known) return null;
+  if (!data || error || data.verdict.summary === seen) return <p class="lede">{seen}</p>;
   return (
-    <p class={`dot ${HEALTHS[data.health].tone}`}>
-      <b>Now:</b> {data.verdict.summary}
-    </p>
+    <div>
+      <p class={`lede dot ${HEALTHS[data.health].tone}`}>Now: {data.verdict.summary}</p>
+      <p class="soft">Earlier: {seen}</p>
+    </div>
   );
 }
 

@@ -1,12 +1,13 @@
 import type { Reconciliation } from "../../core/reconciliation.ts";
 import { OUTPUTS } from "../../recovery/outputs.ts";
 import { counted } from "../../support/words.ts";
+import { waitingPlan } from "../briefing.ts";
 import { call, incidentLink, incidentPath } from "./client.ts";
 import { useAction, useLive } from "./hooks.ts";
 import type { IncidentProps } from "./incident.tsx";
 import { Card, type Colour, Loaded, Pill, Problem, Table } from "./parts.tsx";
 
-const PREVIEW = { rows: 20, characters: 1 << 20, perValue: 200 };
+const PREVIEW = { rows: 10, characters: 1 << 20, perValue: 200 };
 const DOWNLOAD_TIMEOUT_MS = 30 * 60_000;
 const STATUS_TONES: Record<string, Colour> = { clean: "good", conflict: "bad", held: "warn" };
 
@@ -59,11 +60,13 @@ export function Recovery({ incident, mayAct, post }: IncidentProps) {
           ))}
         {mayAct &&
           !outcome &&
-          requestsFor(reconciliation).map((kind) => (
-            <button type="button" key={kind} disabled={busy} onClick={() => run(() => post(kind, {}))}>
-              Propose a {kind}
-            </button>
-          ))}
+          requestsFor(reconciliation)
+            .filter((kind) => kind !== waitingPlan(incident)?.kind)
+            .map((kind) => (
+              <button type="button" key={kind} disabled={busy} onClick={() => run(() => post(kind, {}))}>
+                Propose a {kind}
+              </button>
+            ))}
       </div>
       {evidence_dir && <p class="soft small">The evidence is in {evidence_dir}</p>}
     </Card>

@@ -37,22 +37,35 @@ export function ShardPage({ name, holds }: { name: string; holds: Hold[] }) {
   );
 }
 
-/** The authority, under it whoever acts as a primary, and under those the rest. */
-function Topology({ shard, readAtMs }: { shard: ClusterView; readAtMs?: number }) {
-  const isTop = ({ role, holds_lease, membership }: NodeRow) => !membership && (role === "primary" || holds_lease);
-  const tiers = [shard.nodes.filter(isTop), shard.nodes.filter((node) => !isTop(node))];
+/** The authority, under it whoever acts as a primary, and under each of those the standbys on its timeline. */
+function Topology({ shard: { nodes, authority, verdict }, readAtMs }: { shard: ClusterView; readAtMs?: number }) {
+  const heads = nodes.filter(({ role, holds_lease, membership }) => !membership && (role === "primary" || holds_lease));
+  const others = nodes.filter((node) => !heads.includes(node));
+  const headOf = ({ streaming, membership, timeline }: NodeRow) => {
+    const possible = streaming && !membership ? heads.filter((head) => head.timeline === timeline) : [];
+    return possible.length === 1 ? possible[0] : undefined;
+  };
+  const under = (head?: NodeRow) => (
+    <div class="tier">
+      {others
+        .filter((node) => headOf(node) === head)
+        .map((node) => (
+          <Node key={node.name} node={node} losers={verdict.losers} linked={head !== undefined} />
+        ))}
+    </div>
+  );
   return (
     <section class="topology" aria-label="Topology">
-      <Authority authority={shard.authority} readAtMs={readAtMs} />
-      {tiers
-        .filter((nodes) => nodes.length > 0)
-        .map((nodes) => (
-          <ul key={nodes === tiers[0]}>
-            {nodes.map((node) => (
-              <Node key={node.name} node={node} losers={shard.verdict.losers} />
-            ))}
-          </ul>
+      <Authority authority={authority} readAtMs={readAtMs} />
+      <div class="tier">
+        {heads.map((head) => (
+          <div class="family" key={head.name}>
+            <Node node={head} losers={verdict.losers} linked={head.holds_lease} />
+            {under(head)}
+          </div>
         ))}
+      </div>
+      {under(undefined)}
     </section>
   );
 }
@@ -91,7 +104,7 @@ function Countdown({ ttl, endsAtMs }: { ttl: number; endsAtMs: number }) {
   );
 }
 
-function Node({ node, losers }: { node: NodeRow; losers: readonly string[] }) {
+function Node({ node, losers, linked }: { node: NodeRow; losers: readonly string[]; linked: boolean }) {
   const { name, address, holds_lease, streaming, membership, timeline, position_bytes, candidate, error } = node;
   const state = nodeState(node, losers);
   const lag = [
@@ -107,7 +120,7 @@ function Node({ node, losers }: { node: NodeRow; losers: readonly string[] }) {
     Error: error,
   }).filter(([, value]) => value);
   return (
-    <li class={`card ${NODE_TONES[state]} ${holds_lease || streaming ? "linked" : ""}`}>
+    <article class={`card server ${NODE_TONES[state]} ${linked ? "linked" : ""}`}>
       <div class="title">
         <h3>{name}</h3>
         <Pill tone={NODE_TONES[state]} label={sentence(membership ?? state)} />
@@ -122,6 +135,6 @@ function Node({ node, losers }: { node: NodeRow; losers: readonly string[] }) {
           </div>
         ))}
       </dl>
-    </li>
+    </article>
   );
 }
