@@ -5,7 +5,7 @@ import { counted } from "../support/words.ts";
 
 /**
  * An incident in the words that the console and Slack share. Everything here is plain text, and none of it is taken
- * from recovery's gaps or errors, which may quote a row.
+ * from recovery's errors, which may quote a row.
  */
 
 /** `bad`: writes may be getting lost now. `warn`: they are not, but work remains. */
