@@ -29,9 +29,19 @@ function gapLines(gaps: NamedGap[], total = gaps.length): string[] {
   return total > lines.length ? [...lines, `and ${total - lines.length} more`] : lines;
 }
 
+/** What must be remembered of both sides to tell later whether the node was rewound, or took the lead back. */
+export function sidesOf(record: Reconciliation, { server: node }: SeenNode, { server: survivor }: SeenNode) {
+  const led = survivor.role === "primary";
+  return {
+    timeline: node.role === "primary" ? node.timeline : record.timeline,
+    survivor_timeline: led ? survivor.timeline : record.survivor_timeline,
+    survivor_led: led || record.survivor_led,
+  };
+}
+
 export function withCopy(record: Reconciliation, copy: Copy, instance: string, at: string): Reconciliation {
   const { node, survivor, afterLastCommit, fork, commits } = copy;
-  const { role, timeline, transactions } = node.server;
+  const { role, transactions } = node.server;
   const rewound = follows(node, survivor);
   const gaps = gapLines(copy.gaps);
   // After a rewind, a node that lost writes looks just like one that never diverged.
@@ -45,14 +55,14 @@ export function withCopy(record: Reconciliation, copy: Copy, instance: string, a
     instance,
     final,
     turned_to: record.turned_to,
-    survivor_led: record.survivor_led || survivor.server.role === "primary",
+    ...sidesOf(record, node, survivor),
     copied: {
       at,
       survivor: survivor.name,
       role,
-      timeline: role === "primary" ? timeline : record.copied?.timeline,
       transactions,
       tries,
+      gaps: gaps.length,
     },
     fork,
     commits,

@@ -71,6 +71,8 @@ function deposedSurvivor({ incident, record, node, snapshot, troubled }: Facts):
   const retaken =
     leadership?.trust === "quorum" && leadership.holder === node?.member && node?.server?.role === "primary";
   if (!retaken || !former || record.rejoined_at || record.turned_to || troubled.has(former.name)) return undefined;
+  // On a later timeline than its own it was promoted anew, in an ordinary handover.
+  if (node.server.timeline !== (record.timeline ?? node.server.timeline)) return undefined;
   const promoted = record.survivor_led || (former.server?.timeline ?? 0) > (node.server.timeline ?? 0);
   // While it still writes, the verdict table decides which of the two is wrong.
   return promoted && !former.server?.writable ? former : undefined;
@@ -79,7 +81,7 @@ function deposedSurvivor({ incident, record, node, snapshot, troubled }: Facts):
 function leadsAgain({ incident, record, leader, fenced, snapshot }: Facts): boolean {
   if (leader?.name !== incident.node || fenced || record.rejoined_at) return false;
   // On another timeline it may have been rewound in between, unseen.
-  const kept = record.copied !== undefined && record.copied.timeline === leader.server.timeline;
+  const kept = record.timeline === leader.server.timeline;
   return (kept || nothingDiverged(record, incident.node)) && pictureOf(snapshot).writers.length === 1;
 }
 
@@ -91,11 +93,11 @@ function copyStep(facts: Facts): Extract<ReconcileStep, { do: "copy" | "top-up" 
   // Another instance's copy is made again here, but only while the original is sure to be there.
   if (!facts.local && !isPrimary) return undefined;
   if (facts.snapshot.leadership?.holder === node.member) return undefined;
-  const { copied, final, gaps } = record;
+  const { copied, final } = record;
   const moved =
     isPrimary && (!stopped || node.server.transactions !== copied?.transactions || survivor.name !== copied?.survivor);
   // A copy that the node's restart cut short can be finished once it is back.
-  const mendable = gaps.length > 0 && node.server.role !== copied?.role && !follows(node, survivor);
+  const mendable = !!copied?.gaps && node.server.role !== copied.role && !follows(node, survivor);
   const current = facts.local && final && !moved && !mendable;
   if (current) return undefined;
   return { do: stopped && survivor.server.role === "primary" ? "copy" : "top-up", node, survivor };
@@ -123,7 +125,13 @@ function endPlan(facts: Facts): ReconcileStep | undefined {
 }
 
 function rejoined({ record, node, leader, fenced }: Facts): ReconcileStep | undefined {
-  return !record.rejoined_at && !fenced && follows(node, leader) ? { do: "rejoined" } : undefined;
+  // It may rejoin and be handed the lead between two looks.
+  const succeeded =
+    leader?.name === node?.name &&
+    (leader?.server.timeline ?? 0) > (record.survivor_timeline ?? Number.POSITIVE_INFINITY);
+  return !record.rejoined_at && !fenced && (follows(node, leader) || (succeeded && record.final))
+    ? { do: "rejoined" }
+    : undefined;
 }
 
 function study(facts: Facts): ReconcileStep | undefined {

@@ -11,7 +11,10 @@ export interface Reconciliation {
   /** The copy was topped up after commits had stopped, so nothing more can diverge. */
   final?: boolean;
   /** The two sides at the last copy. */
-  copied?: { at: string; survivor: string; role: Role; timeline?: number; transactions?: number; tries: number };
+  copied?: { at: string; survivor: string; role: Role; transactions?: number; tries: number; gaps: number };
+  /** The node's timeline as a primary, and the survivor's. */
+  timeline?: number;
+  survivor_timeline?: number;
   /** The survivor was seen as a primary, so it may have writes of its own. */
   survivor_led?: boolean;
   /** The incident that was opened for the survivor, when this node took the lead back. */

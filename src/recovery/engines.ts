@@ -11,7 +11,7 @@ const ENGINES: Partial<Record<EngineName, () => Promise<RecoveryEngine>>> = {
   mysql: async () => (await import("./mysql/index.ts")).mysqlRecovery,
 };
 
-export function recoveryEngine(engine: EngineName): Promise<RecoveryEngine> {
+export async function recoveryEngine(engine: EngineName): Promise<RecoveryEngine> {
   const load = ENGINES[engine];
   if (!load) throw new UserError(`this release cannot recover rows from ${engine}`);
   return load();

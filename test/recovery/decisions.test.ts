@@ -55,7 +55,10 @@ function incidentOf(c) {
       fork: "0/1",
       commits: { old: c.commits ?? 1 },
       gaps: c.gaps,
-      copied: { survivor: "new", role: c.role, timeline: 0, transactions: 5, tries: 1 },
+      copied: { survivor: "new", role: c.role, transactions: 5, tries: 1 },
+      timeline: c.timeline ?? 0,
+      survivor_led: c.survivorTimeline !== undefined,
+      survivor_timeline: c.survivorTimeline,
       lost: outstanding && { transactions: 1, rows: 1, conflicts: 0, held: 0 },
       recovery_dir: outstanding && "/recovered",
       outstanding,
@@ -81,10 +84,10 @@ function stepFor(changes) {
     writable,
     fence,
     streaming: c.streaming,
-    timeline: c.streaming ? 2 : 1,
+    timeline: c.timelineNow ?? (c.streaming ? 2 : 1),
     transactions: 5,
   };
-  const nodes = [node("old", old), node("new", { role: "primary", writable: true, timeline: 2 })];
+  const nodes = [node("old", old), node("new", c.survivor ?? { role: "primary", writable: true, timeline: 2 })];
   return nextStep(
     factsOf({
       ...c,
@@ -148,6 +151,13 @@ test("a fenced primary that nothing demotes is pointed at the survivor first, an
   const primary = { role: "primary", follow: true, outstanding: 0 };
   expect(stepFor({ ...primary, commits: 0 })).toMatchObject({ do: "follow", leader: { name: "new" } });
   expect(stepFor(primary)).toBeUndefined();
+});
+
+test("a node that leads again has deposed its successor only if it is still on its old timeline", () => {
+  const leads = { holder: "old", role: "primary", fence: undefined, timeline: 1, survivorTimeline: 2 };
+  const survivor = { role: "standby", timeline: 2 };
+  expect(stepFor({ ...leads, survivor })).toMatchObject({ do: "turn-around", node: { name: "new" } });
+  expect(stepFor({ ...leads, survivor, timelineNow: 3 })).toEqual({ do: "rejoined" });
 });
 
 test("a rejected release is neither offered again nor done alone", () => {

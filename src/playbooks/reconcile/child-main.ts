@@ -1,4 +1,6 @@
-import { getOneMessage, sendMessage } from "execa";
+import { once } from "node:events";
+import type { EngineName } from "../../core/snapshot.ts";
+import { recoveryEngine } from "../../recovery/engines.ts";
 import { messageOf } from "../../support/errors.ts";
 import { TASKS, type TaskName } from "./tasks.ts";
 
@@ -6,11 +8,14 @@ import { TASKS, type TaskName } from "./tasks.ts";
 process.once("disconnect", () => process.exit(1));
 process.once("SIGTERM", () => process.exit(1));
 
-const { name, input } = (await getOneMessage()) as { name: TaskName; input: never };
-await sendMessage(
-  await TASKS[name](input).then(
-    (result) => ({ result }),
-    (error) => ({ error: messageOf(error) }),
-  ),
+const order = once(process, "message");
+const expected = process.argv[2] as EngineName | undefined;
+// A failure to load is reported by the task that needs it.
+if (expected) await recoveryEngine(expected).catch(() => {});
+
+const [{ name, input }] = (await order) as [{ name: TaskName; input: never }];
+const answer = await TASKS[name](input).then(
+  (result) => ({ result }),
+  (error) => ({ error: messageOf(error) }),
 );
-process.exit(0);
+process.send?.(answer, () => process.exit(0));

@@ -1,7 +1,9 @@
 import { termOf } from "../../core/decide.ts";
 import type { Incident, Plan } from "../../core/incident.ts";
+import type { SeenNode } from "../../core/picture.ts";
 import { livePlan, nextStep, type ReconcileStep } from "../../core/reconcile.ts";
 import { obstacleTo, outlineOf } from "../../core/reconcile-plans.ts";
+import { sidesOf } from "../../core/reconcile-results.ts";
 import type { ReconcileKind, Reconciliation } from "../../core/reconciliation.ts";
 import type { NodeView, Snapshot } from "../../core/snapshot.ts";
 import { type Facts, factsOf, follows, type Job } from "../../core/standpoint.ts";
@@ -73,7 +75,7 @@ export class ReconcilePlaybook implements Reconciler {
         // Whatever reads the bundle is about to be out of date.
         void this.#jobsOf(id).cancel(["recover", "verify", "upload"]);
         this.#start(step.do, facts, (signal) => work.copy(step.node, step.survivor, step.do === "copy", signal));
-        return facts.incident.reconciliation ?? work.note(() => undefined);
+        return this.#noteSides(step, facts);
       case "recover":
       case "verify":
       case "upload":
@@ -110,7 +112,7 @@ export class ReconcilePlaybook implements Reconciler {
           if (!follows(facts.node, facts.leader))
             return {
               kind: "rejoined",
-              message: `${node} has been a primary again since its release. This incident covers only its earlier writes.`,
+              message: `${node} has been a primary again since it was demoted. This incident covers only its earlier writes.`,
             };
           return { kind: "rejoined", message: `${node} streams from ${facts.leader?.name}, with no trace of a fence.` };
         });
@@ -121,6 +123,12 @@ export class ReconcilePlaybook implements Reconciler {
         await this.#jobsOf(id).cancel();
         return this.#jobs.delete(id);
     }
+  }
+
+  async #noteSides({ node, survivor }: { node: SeenNode; survivor: SeenNode }, facts: Facts): Promise<void> {
+    const sides = sidesOf(facts.record, node, survivor);
+    if (facts.incident.reconciliation && sides.survivor_led === facts.record.survivor_led) return;
+    await this.#work(facts).note((record) => void Object.assign(record, sides));
   }
 
   async #turnAround(node: NodeView, facts: Facts): Promise<void> {
