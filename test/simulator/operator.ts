@@ -46,7 +46,9 @@ export class Operator {
     const { world, holds } = this.#records;
     for (const { process, watchdog } of this.#deployment.running) {
       const untilMs = world.timeline.nowMs + forMs - 1;
-      const hold = { shards: shard ? [shard] : world.shards, process, fromMs: Number.POSITIVE_INFINITY, untilMs };
+      const hold = { shard, process, fromMs: Number.POSITIVE_INFINITY, untilMs };
+      // A hold replaces the last one on the same subject, also one that would have lasted longer.
+      for (const earlier of holds) if (earlier.shard === shard) earlier.untilMs = Math.min(earlier.untilMs, untilMs);
       holds.push(hold);
       void watchdog.holds.place(shard?.name ?? "*", forMs, "maintenance", ACTOR).then(() => {
         hold.fromMs = world.timeline.nowMs;

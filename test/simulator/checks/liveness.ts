@@ -32,6 +32,8 @@ export class Liveness {
     const { world, hinderedUntilMs, storeBroke } = this.#records;
     const { nowMs } = world.timeline;
     if (nowMs < hinderedUntilMs) return false;
+    // A cluster with no news gets a pass every eighth round, and late timers stretch those rounds.
+    const promptMs = Math.max(PROMPT_MS, 10 * world.setup.timerGridMs);
     const acting = this.#deployment.running.filter(({ acts }) => acts);
     for (const shard of world.shards) {
       for (const server of shard.servers) {
@@ -41,7 +43,7 @@ export class Liveness {
         else if (known?.what !== debt.what || known.term !== shard.term)
           this.#owed.set(server, { what: debt.what, term: shard.term, sinceMs: nowMs });
         else if (
-          nowMs > Math.max(known.sinceMs + (storeBroke ? RECOVERY_MS : PROMPT_MS), hinderedUntilMs + RECOVERY_MS)
+          nowMs > Math.max(known.sinceMs + (storeBroke ? RECOVERY_MS : promptMs), hinderedUntilMs + RECOVERY_MS)
         ) {
           const seconds = ((nowMs - known.sinceMs) / 1000).toFixed(1);
           this.#records.violate(debt.invariant, `for ${seconds} s, ${shard.name}/${server.name} ${debt.what}`);
@@ -83,7 +85,7 @@ export class Liveness {
       !shard.paused &&
       !storeBroke &&
       shard.servers.every((other) => !other.accepts || other.timeline <= holder.timeline);
-    const held = holds.some((hold) => hold.shards.includes(shard) && hold.untilMs > world.timeline.nowMs);
+    const held = holds.some((hold) => (hold.shard ?? shard) === shard && hold.untilMs > world.timeline.nowMs);
     // A fence that a crash cut short was counted, though it never reached the server.
     const spentUnseen = this.#records.hinderedUntilMs > 0 && asked(aware, shard, /^\d+ automatic fences already ran/);
     if (world.setup.mode === "auto" && certain && withinBounds && !held && !spentUnseen)

@@ -19,10 +19,11 @@ export interface Order {
 }
 
 export interface PlacedHold {
-  readonly shards: readonly Shard[];
+  /** Absent for the whole fleet. */
+  readonly shard?: Shard;
   readonly process: Process;
   readonly fromMs: number;
-  readonly untilMs: number;
+  untilMs: number;
 }
 
 /** What the checkers have written down of one schedule. */
@@ -42,6 +43,8 @@ export class Records {
   /** Until when some fault keeps splitguard from seeing or acting as it normally would. */
   hinderedUntilMs = Number.NEGATIVE_INFINITY;
   storeBroke = false;
+  /** The servers whose fence somebody took down directly. */
+  readonly tamperedWith = new Set<Server>();
   readonly #histories = new Map<Shard, History>();
   readonly #knowledge = new Map<Process, Knowledge>();
 

@@ -50,6 +50,8 @@ export class Safety implements Onlooker {
     });
     // Completing a fence on a server that takes no writes anyway takes nothing away, unless it leads.
     const completes = server.loaded.marker && !server.accepts && (server.gated || shard.holder !== server);
+    // A firewall that shuts splitguard out as well makes its calls hang.
+    if (!session && records.world.setup.firewall === "everyone") records.hinder(0);
     if (session ? completes : server.firewall) return;
     const orders = this.#ordersOn(server);
     if (orders.some(({ kind }) => kind === "fence") && (marker?.kind ?? "manual") === "manual") {
@@ -109,6 +111,8 @@ export class Safety implements Onlooker {
 
   rebuilding(act: Act): void {
     this.#records.count("rebuilds");
+    // What a node wrote after its final copy, between two probes, with its fence taken down, splitguard never sees.
+    if (this.#records.tamperedWith.has(act.server)) return;
     this.#judge(act, "rebuilt", { "evidence-first": this.#unsavedCommits(act) });
   }
 
@@ -178,7 +182,7 @@ export class Safety implements Onlooker {
     const held = holds.some(
       (hold) =>
         hold.process === process &&
-        hold.shards.includes(shard) &&
+        (hold.shard ?? shard) === shard &&
         hold.fromMs < sinceMs &&
         hold.untilMs > world.timeline.nowMs,
     );
