@@ -91,7 +91,9 @@ function voidPlan({ incident, snapshot, wallMs }: Subject, loses: boolean): Step
   if (plan?.kind !== "fence" || !["waiting", "approved", "observed"].includes(plan.status)) return undefined;
   if (incident?.fence?.status === "intended") return undefined;
   if (plan.term !== termOf(snapshot)) return { do: "void-plan", reason: "leadership changed" };
-  if (!loses) return { do: "void-plan", reason: "the node is no longer seen as a wrong writer" };
+  // Just after a start, nodes that have neither answered nor failed say nothing against the plan.
+  const unheard = snapshot.nodes.some(({ server, error }) => !server && !error);
+  if (!loses && !unheard) return { do: "void-plan", reason: "the node is no longer seen as a wrong writer" };
   if (plan.status !== "observed" && Date.parse(plan.expires_at) <= wallMs)
     return { do: "void-plan", reason: "it expired" };
   return undefined;
