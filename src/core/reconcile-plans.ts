@@ -55,8 +55,8 @@ export function outlineOf(kind: ReconcileKind, facts: Facts): Pick<Plan, "steps"
     const { transactions = 0, replayable = 0 } = record.outstanding ?? {};
     return {
       steps: [
-        `Replay ${replayable} of ${name}'s lost transactions on ${leader?.name}, in commit order, with triggers off.`,
-        "Move the sequences past the ids that were lost.",
+        `Replay ${replayable} of ${name}'s lost transactions on ${leader?.name}, in commit order.`,
+        ...(facts.snapshot.engine === "postgres" ? ["Keep triggers off, and move sequences past the lost ids."] : []),
         `Leave out ${transactions - replayable} that conflict or are held back, and any whose rows have changed since.`,
         `${record.recovery_dir} has the report and the script.`,
         ...incomplete,

@@ -197,10 +197,12 @@ function offer(facts: Facts): ReconcileStep | undefined {
   const slotTaken = livePlan(incident) || (facts.node?.server?.writable && !facts.stopped && !record.rejoined_at);
   if (slotTaken || running.has("recover") || running.has("replay") || running.has("rebuild")) return undefined;
   const mayRelease = obstacleTo("release", facts) === undefined;
+  // With no manager to rewind it, there is nothing to wait for.
+  const stranded = facts.rebuilder === "command" && facts.node?.server?.role === "primary";
   const wanted: Record<ReconcileKind, boolean> = {
     replay: !record.stale && (record.outstanding?.replayable ?? 0) > 0,
     release: reasonToAsk(facts) !== undefined && (record.lost !== undefined || record.error !== undefined),
-    rebuild: !mayRelease && wallMs - Date.parse(record.waiting_since ?? "") >= facts.rebuildAfterMs,
+    rebuild: !mayRelease && (stranded || wallMs - Date.parse(record.waiting_since ?? "") >= facts.rebuildAfterMs),
   };
   const kind = (["replay", "release", "rebuild"] as const).find(
     (kind) => wanted[kind] && record.offered?.[kind] !== termOf(snapshot) && obstacleTo(kind, facts) === undefined,

@@ -65,7 +65,9 @@ export function leaderOf(snapshot: Snapshot): SeenNode | undefined {
   const { leadership } = snapshot;
   const { holder, writers, twins } = pictureOf(snapshot);
   if (!leadership) return writers.length === 1 ? writers[0] : undefined;
-  const trusted = leadership.trust === "quorum" && leadership.doubt === undefined && !twins;
+  // orchestrator stays in doubt for good about a primary that was promoted by hand.
+  const undoubted = leadership.doubt === undefined || (leadership.polled === true && writers.length === 1);
+  const trusted = leadership.trust === "quorum" && undoubted && !twins;
   return trusted && holder?.server.writable ? holder : undefined;
 }
 

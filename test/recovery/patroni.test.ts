@@ -85,7 +85,7 @@ test("S8: thawing Patroni right after the fence loses no evidence, and the rows 
     expect(await split.ledger.lost((await shard.waitHealthy()).postgres)).toEqual([]);
     expect((await splitguard.incidents()).map(({ node }) => node)).toContain(split.survivor.name);
     await closeAll();
-    split = await fenceThenWake((node) => node.restart());
+    split = await fenceThenWake((node) => node.revive());
   }
   const { id, loser, survivor, ledger } = split;
   const lost = await ledger.lost(survivor.postgres);
@@ -111,7 +111,7 @@ test("S8: thawing Patroni right after the fence loses no evidence, and the rows 
 
 test("in auto, the node is let back in with no approval, and only after its evidence is final", async () => {
   const { id, loser, survivor, ledger } = await splitBrain("auto");
-  await loser.restart();
+  await loser.revive();
   await ledger.stop();
   const rejoined = await untilIncident(splitguard, "a rejoin", ({ reconciliation }) => reconciliation?.rejoined_at);
   const order = kindsOf(rejoined).filter((kind) =>
@@ -131,7 +131,7 @@ test("Patroni rebuilds the node on approval, and its rows are replayed from the 
   await untilPlan(splitguard, "replay");
   const oldFile = join(loser.postgres.dataDir, "left-behind");
   writeFileSync(oldFile, "");
-  await loser.restart();
+  await loser.revive();
   await splitguard.waitForMetric("pg_is_in_recovery", { node: loser.name }, 1);
   await waitFor("the rebuild to be accepted", () => succeed(splitguard, "rejoin", id, "--rebuild", "--yes"));
   const rejoined = await untilIncident(splitguard, "a rejoin", ({ reconciliation }) => reconciliation?.rejoined_at);
@@ -149,7 +149,7 @@ test("S8: a rewind that wins the race reads incomplete, and keeps the incident o
   await untilIncident(splitguard, "counted commits", (one) => one.reconciliation?.commits?.[loser.name]);
   await splitguard.kill();
   await ledger.waitForAcks(5);
-  await loser.restart();
+  await loser.revive();
   await shard.waitHealthy();
   await ledger.stop();
   await splitguard.start();
