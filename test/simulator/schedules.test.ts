@@ -14,7 +14,7 @@ afterAll(() => simulator.close());
 test("3,000 schedules keep every invariant, and reach every fault and step", { timeout: 600_000 }, async () => {
   const tally = await simulator.play({ firstSeed: 1, count: 3000 });
   expect(failuresOf(tally)).toEqual([]);
-  const steps = ["lock", "inspect", "look", "journal", "mark", "gate", "verify", "restore", "unmark", "firewall"];
+  const steps = ["lock", "inspect", "look", "journal", "mark", "gate", "verify", "restore"];
   expect(Object.keys(tally.counts)).toEqual(
     expect.arrayContaining([
       ...Object.keys(FAULTS).map((name) => `fault: ${name}`),

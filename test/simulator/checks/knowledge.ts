@@ -42,7 +42,7 @@ export class Knowledge {
       const told = this.#told.get(shard) ?? [];
       this.#told.set(shard, told);
       let term = told.at(-1)?.term ?? "vacant";
-      if (revision > (this.#revisions.get(shard) ?? -1n)) {
+      if (revision >= (this.#revisions.get(shard) ?? -1n)) {
         this.#revisions.set(shard, revision);
         const find = (name: string) => keys.find(({ key }) => key === `${shard.name}/${name}`);
         const leader = find("leader");
