@@ -13,6 +13,8 @@ export const MYSQL_ADMIN = { user: "admin", password: "lab-admin-password" };
 export const MYSQL_APP = { user: "app", password: "lab-app-password" };
 export const MYSQL_REPLICATION = { user: "replication", password: "lab-replication-password" };
 
+const GALERA_PROVIDER = "/usr/lib/galera/libgalera_smm.so";
+
 export type MysqlSettings = Record<string, string | number>;
 type Account = typeof MYSQL_ADMIN;
 
@@ -131,6 +133,18 @@ export class Mysql {
     await this.start();
   }
 
+  /** Erases it, and has it copy `source` anew from its binlog. It comes up read-only. */
+  async rebuildFrom(source: Mysql): Promise<void> {
+    await this.service.kill();
+    rmSync(this.dataDir, { recursive: true });
+    await initialise(this);
+    // Under its old id it would skip the transactions that it once wrote itself.
+    this.service.spec.command.push("--read-only", `--server-id=${this.port + 65_536}`);
+    await this.start();
+    await this.follow(source);
+    await this.catchUp(source);
+  }
+
   /** Adds a channel from `source`, and starts it. */
   async addSource(source: Mysql, channel = ""): Promise<void> {
     const { user, password } = MYSQL_REPLICATION;
@@ -207,4 +221,16 @@ export async function startMysqlShard(
   const [primary, ...replicas] = servers;
   for (const replica of replicas) await replica.follow(primary as Mysql);
   return servers;
+}
+
+/** A MariaDB server that is a Galera cluster of one. */
+export async function startGalera(lab: Lab): Promise<Mysql> {
+  const address = `127.0.0.1:${await lab.port()}`;
+  return startMysql(lab, "mariadb", {
+    wsrep_on: "ON",
+    wsrep_provider: GALERA_PROVIDER,
+    wsrep_cluster_address: "gcomm://",
+    wsrep_node_address: address,
+    wsrep_provider_options: `"gmcast.listen_addr=tcp://${address};gcache.size=4M"`,
+  });
 }

@@ -2,12 +2,13 @@ import { randomUUID } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { Lab, makeCertificates, waitFor } from "../../lab/index.ts";
-import { MYSQL_REPLICATION, type Mysql, startMysql, startMysqlShard } from "../../lab/mysql.ts";
+import { MYSQL_REPLICATION, type Mysql, startGalera, startMysql, startMysqlShard } from "../../lab/mysql.ts";
 import { CREATE_LEDGER, MysqlLedger } from "../../lab/mysql-ledger.ts";
 import { diagnose } from "../../src/core/verdict.ts";
+import { bootsWritable } from "../../src/engines/mysql/boot.ts";
 import { Session } from "../../src/engines/mysql/connect.ts";
 import { detailOf, errantTransactions } from "../../src/engines/mysql/detail.ts";
-import { endpointOf, FLAVORS, provision, watch } from "./support.ts";
+import { endpointOf, FLAVORS, MONITOR, provision, watch } from "./support.ts";
 
 function verdictOn(samples) {
   const nodes = samples.map((server, index) => ({ name: `n${index}`, member: `n${index}`, address: "", server }));
@@ -171,6 +172,25 @@ describe.each(FLAVORS)("observing %s", (flavor) => {
     await ledger.stop();
   });
 
+  test("E3: a server that hangs gets one login, and is seen again through it", async () => {
+    const connections = async () => Number((await primary.query("SHOW GLOBAL STATUS LIKE 'Connections'"))[0].Value);
+    const [probe] = watch([primary]).probes;
+    const before = await connections();
+    primary.service.freeze();
+    for (let round = 0; round < 3; round++) await expect(probe.sample()).rejects.toThrow(/did not answer/);
+    primary.service.thaw();
+    await waitFor("a sample", () => probe.sample());
+    expect(await connections()).toBe(before + 2);
+  });
+
+  test("tells whether a server boots writable, as long as the server does", async () => {
+    expect(await bootsWritable(endpointOf(outsider))).toBe(true);
+    expect(await bootsWritable(endpointOf(replica, MONITOR))).toBeUndefined();
+    if (flavor !== "mysql") return;
+    await replica.query("SET PERSIST super_read_only = ON");
+    expect(await bootsWritable(endpointOf(replica, MONITOR))).toBe(false);
+  });
+
   test("TLS checks the certificate's name", async () => {
     const tls = { ca: readFileSync(certificates.caFile), rejectUnauthorized: true };
     const session = await Session.open({ ...endpointOf(outsider), tls }, 10_000);
@@ -180,4 +200,14 @@ describe.each(FLAVORS)("observing %s", (flavor) => {
       Session.open({ ...endpointOf(outsider), tls: { ...tls, servername: "other" } }, 10_000),
     ).rejects.toThrow(/altnames/);
   });
+});
+
+test("N8: two writable Galera nodes are no split-brain, and are never fenced", async ({ onTestFinished }) => {
+  const lab = new Lab();
+  onTestFinished(() => lab.stop());
+  const servers = await Promise.all([startGalera(lab), startGalera(lab)]);
+  for (const server of servers) await provision(server);
+  const samples = await watch(servers).sample();
+  expect(samples).toMatchObject(servers.map(() => ({ writable: true, observeOnly: "it is part of Galera" })));
+  expect(verdictOn(samples)).toBe("multi-primary");
 });

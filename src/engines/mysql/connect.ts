@@ -3,7 +3,7 @@ import mysql from "mysql2/promise";
 import type { Endpoint } from "../../config/logins.ts";
 import { withDeadline } from "../../support/deadline.ts";
 
-const CONNECT_TIMEOUT_MS = 3000;
+export const CONNECT_TIMEOUT_MS = 3000;
 
 export type Flavor = "mysql" | "mariadb";
 export type TextRow = Record<string, string | null>;
@@ -23,6 +23,14 @@ export function errorNumber(error: unknown): number | undefined {
   return sqlState ? errno : undefined;
 }
 
+export interface SessionOptions {
+  /** Called when the connection drops between statements. */
+  onLost?(error: Error): void;
+  /** How long to wait for the login once the server's host has taken the connection. */
+  loginTimeoutMs?: number;
+  signal?: AbortSignal;
+}
+
 /** One connection whose values are all text. It ends for good when a statement outlasts its deadline. */
 export class Session {
   alive = true;
@@ -32,9 +40,12 @@ export class Session {
   readonly #connection: mysql.Connection;
   readonly #timeoutMs: number;
 
-  static async open(endpoint: Endpoint, timeoutMs: number, onLost?: (error: Error) => void): Promise<Session> {
+  static async open(endpoint: Endpoint, timeoutMs: number, options: SessionOptions = {}): Promise<Session> {
+    const { onLost, loginTimeoutMs = CONNECT_TIMEOUT_MS, signal } = options;
     const { host, port, user, password, tls } = endpoint;
-    const socket = connect(host.startsWith("/") ? { path: host } : { host, port, noDelay: true });
+    const socket = connect(host.startsWith("/") ? { path: host, signal } : { host, port, noDelay: true, signal });
+    socket.setTimeout(CONNECT_TIMEOUT_MS, () => socket.destroy(new Error("the host does not answer")));
+    socket.once("connect", () => socket.setTimeout(0));
     // mysql2 passes no name on for an IP address, and Node would then check the certificate against "localhost".
     Object.assign(socket.setKeepAlive(true, 10_000), { _host: host });
     try {
@@ -45,7 +56,7 @@ export class Session {
         user,
         password,
         ssl: tls && ({ ...tls, verifyIdentity: tls.rejectUnauthorized } as mysql.SslOptions),
-        connectTimeout: CONNECT_TIMEOUT_MS,
+        connectTimeout: loginTimeoutMs,
         connectAttributes: { program_name: "splitguard" },
         charset: "utf8mb4_general_ci",
         flags: ["-LOCAL_FILES"],

@@ -1,13 +1,20 @@
 import type { Endpoint } from "../../config/logins.ts";
 import type { ServerSample } from "../../core/snapshot.ts";
+import { withDeadline } from "../../support/deadline.ts";
 import type { Probe } from "../engine.ts";
-import { Session } from "./connect.ts";
+import { CONNECT_TIMEOUT_MS, Session } from "./connect.ts";
 import type { MysqlDetail } from "./detail.ts";
 import { type Facts, isUnprovisioned, type Reading, readFacts, readServer } from "./reading.ts";
 import type { Topology } from "./topology.ts";
 
 export const PROBE_TIMEOUT_MS = 2000;
 const FACTS_LAST_MS = 5000;
+/**
+ * One login is left waiting on a server that hangs, and each sample only looks in on it. So the server is seen as
+ * soon as it wakes, and it finds no queue of abandoned logins, for which it would block this host.
+ */
+const PATIENT_LOGIN_MS = 60_000;
+const LOOK_IN_MS = 100;
 
 export class MysqlProbe implements Probe {
   readonly #address: string;
@@ -15,6 +22,7 @@ export class MysqlProbe implements Probe {
   readonly #topology: Topology;
   readonly #onLost: (error: Error) => void;
   #session?: Session;
+  #login?: { session: Promise<Session>; abort: AbortController };
   #closed = false;
   #facts?: { atMs: number; value: Facts };
   #last?: MysqlDetail;
@@ -28,16 +36,18 @@ export class MysqlProbe implements Probe {
   }
 
   async sample(): Promise<ServerSample> {
+    const session = this.#session?.alive ? this.#session : await this.#connect();
     try {
-      return await this.#read(this.#session?.alive ? this.#session : await this.#connect());
+      return await this.#read(session);
     } catch (error) {
-      this.#session?.close();
+      session.close();
       throw error;
     }
   }
 
   close(): void {
     this.#closed = true;
+    this.#login?.abort.abort();
     this.#session?.close();
     this.#topology.forget(this.#address);
   }
@@ -45,8 +55,23 @@ export class MysqlProbe implements Probe {
   async #connect(): Promise<Session> {
     this.#facts = undefined;
     this.#last = undefined;
-    this.#session = await Session.open(this.#endpoint, PROBE_TIMEOUT_MS, this.#onLost);
-    return this.#session;
+    const waitMs = this.#login ? LOOK_IN_MS : CONNECT_TIMEOUT_MS;
+    this.#login ??= this.#logIn();
+    return withDeadline(this.#login.session, waitMs, "the server");
+  }
+
+  #logIn() {
+    const abort = new AbortController();
+    const options = { onLost: this.#onLost, loginTimeoutMs: PATIENT_LOGIN_MS, signal: abort.signal };
+    const session = Session.open(this.#endpoint, PROBE_TIMEOUT_MS, options)
+      .then((opened) => {
+        this.#session = opened;
+        return opened;
+      })
+      .finally(() => {
+        this.#login = undefined;
+      });
+    return { session, abort };
   }
 
   async #read(session: Session): Promise<ServerSample> {
