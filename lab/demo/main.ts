@@ -4,11 +4,13 @@ import { Argument, program } from "commander";
 import { messageOf } from "../../src/support/errors.ts";
 import { install } from "../install.ts";
 import { Lab, wasInterrupted } from "../lab.ts";
+import { mysqlDemo } from "./mysql.ts";
 import { heading } from "./narrator.ts";
 import { postgresDemo } from "./postgres.ts";
 
 const DEMOS = {
   postgres: { needs: "demo", play: postgresDemo },
+  mysql: { needs: "demo-mysql", play: mysqlDemo },
 } as const;
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;
