@@ -34,6 +34,8 @@ export interface Summary {
   tables: TableSummary[];
   /** Why transactions are held back, with how many. */
   held_because: Record<string, number>;
+  /** Uncompared rows of tables whose constraints the bundle lacks: their replay checks no foreign key, and moves no sequence. */
+  unguarded_rows: number;
   gap_count: number;
   /** The first thousand. */
   gaps: Gap[];
@@ -76,6 +78,7 @@ export class Tally {
   readonly #reasons = new Map<string, number>();
   readonly #gaps: Gap[] = [];
   #gapCount = 0;
+  #unguarded = 0;
   #first: string | undefined;
   #last: string | undefined;
 
@@ -91,7 +94,8 @@ export class Tally {
       count(this.#transactions, status);
       if (status === "held" && reason) this.#countReason(reason);
     }
-    for (const { change, verdict } of rows) {
+    for (const { change, verdict, constraints } of rows) {
+      if (verdict.status === "unchecked" && !constraints) this.#unguarded++;
       const table = this.#table(database, change);
       count(this.#rows, verdict.status);
       count(table, verdict.status);
@@ -117,6 +121,7 @@ export class Tally {
       rows: this.#rows,
       tables: [...this.#tables.values()].sort((left, right) => right.total - left.total),
       held_because: Object.fromEntries(this.#reasons),
+      unguarded_rows: this.#unguarded,
       gap_count: this.#gapCount,
       gaps: this.#gaps,
     } satisfies Partial<Summary>;

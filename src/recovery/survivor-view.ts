@@ -1,5 +1,5 @@
 import type { Survivor, Values } from "./dialect.ts";
-import type { ColumnSet, Row, Table } from "./engine-recovery.ts";
+import type { ColumnSet, Row, RowChange, Table } from "./engine-recovery.ts";
 import type { Footprint } from "./footprint.ts";
 
 const TUPLES_PER_QUERY = 5000;
@@ -18,12 +18,17 @@ export async function lookUp(
   wanted: (rowToken: string) => boolean,
 ): Promise<SurvivorView> {
   const keys = new Map<Table, Map<string, Values>>();
+  const seen = new Set<string>();
+  const narrowed = new Map<string, Table>();
   const tuples = new Map<string, { set: ColumnSet; exact: boolean; asked: Map<string, Values> }>();
   for (const { rows, checks } of footprints) {
     for (const { change, was, becomes, obstacle } of rows) {
       for (const side of obstacle ? [] : [was, becomes]) {
-        if (!side || !wanted(side.token)) continue;
-        keys.set(change.table, (keys.get(change.table) ?? new Map()).set(side.token, side.values));
+        // Only the first change to a row is compared with the survivor.
+        if (!side || !wanted(side.token) || seen.has(side.token)) continue;
+        seen.add(side.token);
+        const table = withKnownColumns(change, narrowed);
+        keys.set(table, (keys.get(table) ?? new Map()).set(side.token, side.values));
       }
     }
     for (const { check, counted, token, row } of checks) {
@@ -40,6 +45,17 @@ export async function lookUp(
     await fill(view.counts, asked, (chunk) => survivor.count(database, set, chunk, exact));
   }
   return view;
+}
+
+/** The log leaves out large values that did not change, and fetching them would take memory without bound. */
+function withKnownColumns({ table, before, after }: RowChange, narrowed: Map<string, Table>): Table {
+  const known = ({ name }: { name: string }) => Object.hasOwn(before ?? {}, name) || Object.hasOwn(after ?? {}, name);
+  if (table.columns.every(known)) return table;
+  const columns = table.columns.filter(known);
+  const id = JSON.stringify([table.schema, table.name, table.key, columns]);
+  const narrow = narrowed.get(id) ?? { ...table, columns };
+  narrowed.set(id, narrow);
+  return narrow;
 }
 
 async function fill<T>(found: Map<string, T>, asked: Map<string, Values>, ask: (chunk: Values[]) => Promise<T[]>) {

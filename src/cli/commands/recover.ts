@@ -104,6 +104,8 @@ function describe(summary: Summary, outDir: string): string {
     rehearsal &&
       "applied" in rehearsal &&
       `Rehearsal, rolled back: ${rehearsal.applied} transactions went through, ${rehearsal.held} were held, ${rehearsal.untried} were not tried.`,
+    summary.unguarded_rows > 0 &&
+      "This bundle lists no foreign keys or sequences: run again with --survivor-url before replaying.",
     summary.complete ? "Complete." : `Incomplete, so more may be lost. ${counted(gap_count, "gap")}:`,
     ...gaps.slice(0, GAPS_SHOWN).map(({ kind, message }) => `  ${kind}: ${message}`),
     `Wrote rows.jsonl, replay.sql, summary.json and report.html to ${outDir}.`,
