@@ -73,6 +73,9 @@ async function recordLift(
       const kind = node.server?.fence?.kind ?? "manual";
       const record = draft.fence ?? {
         status: "verified",
+        // It was found on the node. Taken for one from outside, it would be set again once it is gone.
+        verified_by: SQL_LAYER,
+        boot_id: node.server?.bootId,
         kind,
         term: "",
         automatic: false,
