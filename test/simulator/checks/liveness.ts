@@ -64,7 +64,9 @@ export class Liveness {
     if (shard.holder === server) return { invariant: "leader-ends-unfenced", what: "rightfully leads, and is fenced" };
     const alone = others.every((other) => other.up && other.role === "standby" && !shard.agentOf(other)?.registered);
     const vacant = !shard.holder && !shard.paused && !this.#records.storeBroke;
-    if (!alone || !vacant || server.loaded.marker?.kind !== "last-writer") return undefined;
+    // With no journal and no member key left, nothing tells that the cluster exists.
+    const known = acting.some(({ process }) => this.#records.knowledgeOf(process).members.has(server));
+    if (!alone || !vacant || !known || server.loaded.marker?.kind !== "last-writer") return undefined;
     return { invariant: "leader-ends-unfenced", what: "is fenced, and no node is left to succeed it" };
   }
 

@@ -37,7 +37,7 @@ export class Records {
   /** By plan id. */
   readonly planTerms = new Map<string, readonly string[]>();
   /** The fences that nobody approved. */
-  readonly automatic: { shard: Shard; server: Server; disk: Disk; process: Process }[] = [];
+  readonly automatic: { shard: Shard; server: Server; disk: Disk; process: Process; armed: boolean }[] = [];
   /** The logs of which a verified copy exists. */
   readonly evidence: Log[] = [];
   /** Until when some fault keeps splitguard from seeing or acting as it normally would. */

@@ -87,6 +87,7 @@ export class Safety implements Onlooker {
     const loses = ({ holder }: Moment) => holder !== undefined && holder !== server;
     const superseded = history.always(sinceMs, loses);
     if (superseded && server.role === "standby") records.count("releases");
+    const keptAgentOut = session !== undefined || records.world.setup.firewall === "everyone";
     const staysFenced = session ? server.firewall : server.gated;
     this.#judge(act, "unfenced", {
       reversible:
@@ -94,7 +95,7 @@ export class Safety implements Onlooker {
         !staysFenced &&
         history.always(sinceMs, ({ primaries }) => primaries.includes(server)) &&
         "which is still a primary while another node holds the lease",
-      "evidence-first": superseded && server.role === "standby" && this.#unsavedCommits(act),
+      "evidence-first": superseded && keptAgentOut && server.role === "standby" && this.#unsavedCommits(act),
     });
   }
 
@@ -159,6 +160,7 @@ export class Safety implements Onlooker {
     const incidents = [...process.host.disk.all<Incident>("incidents").values()];
     const intended = ({ address, fence }: Incident) =>
       shard.addresses.get(address) === server && fence !== undefined && fence.status !== "lifted";
+    const intent = incidents.find(intended);
 
     records.count(session ? "automatic fences" : "automatic fences from outside");
     if (shard.holder === server) records.count("fences that met a new leader in the window");
@@ -172,12 +174,12 @@ export class Safety implements Onlooker {
         (!history.ever(issuedAtMs - AGENT_WINDOW_MS, succeeded) && "the last writer, with no successor") ||
         (!history.ever(sinceMs, expired) && "whose lease has not expired, and has no new holder"),
       fresh: session && lookedAtMs < session.lockedAtMs && "without asking the store after taking the lock",
-      bounded: this.#pastBounds(act, sinceMs),
-      reversible: !incidents.some(intended) && "with no intent in the journal",
+      bounded: this.#pastBounds(act, sinceMs, intent?.fence?.status === "armed"),
+      reversible: !intent && "with no intent in the journal",
     });
   }
 
-  #pastBounds({ process, shard, server }: Act, sinceMs: number): string | false {
+  #pastBounds({ process, shard, server }: Act, sinceMs: number, armed: boolean): string | false {
     const { holds, automatic, world } = this.#records;
     const held = holds.some(
       (hold) =>
@@ -191,8 +193,11 @@ export class Safety implements Onlooker {
     const unfinished = this.#unfinished.get(server) ?? new Set();
     if (unfinished.has(disk)) return false;
     this.#unfinished.set(server, unfinished.add(disk));
-    automatic.push({ shard, server, disk, process });
-    const counted = automatic.filter((fence) => fence.disk === disk);
+    automatic.push({ shard, server, disk, process, armed });
+    // An armed fence does not wait for the journal, so a crash can keep it from being counted.
+    const counted = automatic.filter(
+      (fence) => fence.disk === disk && !(fence.armed && fence.process.state === "dead"),
+    );
     const { per_cluster, fleet_share } = world.setup.policy.bounds;
     const here = counted.filter((fence) => fence.shard === shard).length;
     const clusters = new Set(counted.map((fence) => fence.shard)).size;
