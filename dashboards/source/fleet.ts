@@ -4,6 +4,9 @@ import { COVER, HEALTH, PAUSED, PRIMARIES, QUORUM, queries, UP, VOTERS } from ".
 
 const { series, by, byCluster, byNode, health, cover } = queries("=~");
 
+const findings = (severity: string) =>
+  `max by (check) (splitguard_audit_findings{severity="${severity}"} or 0 * splitguard_audit_findings)`;
+
 export const fleet: Board = {
   uid: "splitguard-fleet",
   title: "fleet",
@@ -104,6 +107,20 @@ export const fleet: Board = {
         unit: "percentunit",
         series: {
           "{{cluster}}": `bottomk(10, min by (cluster) (${series("splitguard_lease_remaining_seconds")} / splitguard_lease_ttl_seconds))`,
+        },
+      }),
+    ],
+    Audit: [
+      listing({
+        title: "Audit findings",
+        description: "For the whole fleet, waivers aside. `splitguard audit` has each finding and its fix.",
+        width: 24,
+        worstFirst: "Critical",
+        columns: {
+          Critical: { expr: findings("critical"), alarm: "red" },
+          Warning: { expr: findings("warning"), alarm: "orange" },
+          Unknown: { expr: findings("unknown"), alarm: "yellow" },
+          Passed: { expr: findings("ok") },
         },
       }),
     ],

@@ -4,6 +4,8 @@ import { queries } from "./queries.ts";
 
 const { series, by, byNode } = queries("=~");
 const incident = by("cluster, node, incident");
+const drill = by("cluster, kind");
+const phase = by("cluster, kind, phase");
 const inState = (states: string) => incident("splitguard_incident_open", `state=~"${states}"`);
 /** 0, and not unknown, for as long as splitguard is scraped. */
 const orNone = (expr: string) => `${expr} or 0 * max(splitguard_build_info)`;
@@ -106,6 +108,30 @@ export const incidents: Board = {
         description: "For the whole fleet, since each instance started. `unknown_cluster` points to wrong labels.",
         width: 12,
         series: { "{{result}}": "sum by (result) (splitguard_webhook_alerts_total)" },
+      }),
+    ],
+    Drills: [
+      listing({
+        title: "Latest drills",
+        description: "`splitguard drills CLUSTER` has the earlier ones, and the cause of a failure.",
+        width: 12,
+        worstFirst: "Age",
+        columns: {
+          Result: { expr: drill("splitguard_drill_passed"), states: { 0: ["failed", "red"], 1: ["passed", "green"] } },
+          Age: { expr: `time() - ${drill("splitguard_drill_timestamp_seconds")}`, unit: "s" },
+          "Lost writes": { expr: drill("splitguard_drill_lost_writes"), alarm: "red" },
+        },
+      }),
+      graph({
+        title: "Drill phases against their budgets",
+        description: "Each line steps when a new drill ends.",
+        width: 12,
+        unit: "s",
+        empty: "No drill has run",
+        series: {
+          "{{cluster}} {{kind}} {{phase}}": phase("splitguard_drill_phase_seconds"),
+          "budget: {{cluster}} {{kind}} {{phase}}": phase("splitguard_drill_budget_seconds"),
+        },
       }),
     ],
   },

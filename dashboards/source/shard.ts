@@ -4,6 +4,7 @@ import { COVER, FAILSAFE, HEALTH, PRIMARIES, QUORUM, queries, UP, VOTERS } from 
 
 const { series, by, byCluster, health, cover, held } = queries("=");
 const node = by("node");
+const router = by("router");
 
 const ROLE: States = {
   0: ["standby", "blue"],
@@ -189,6 +190,24 @@ export const shard: Board = {
         width: 12,
         unit: "bytes",
         series: { "{{node}}": node("splitguard_replication_lag_bytes") },
+      }),
+    ],
+    Routers: [
+      listing({
+        title: "Where writes are sent",
+        description: "Each router's present targets.",
+        width: 12,
+        columns: { "": { expr: by("router, target")("splitguard_router_route") } },
+      }),
+      bands({
+        title: "Routers against the leader",
+        description: "A gap means that no rightful primary was known, or that the router could not be read.",
+        width: 12,
+        empty: "No router is configured",
+        states: { 0: ["nowhere", "orange"], 1: ["to the primary", "green"], 2: ["misrouted", "red"] },
+        series: {
+          "{{router}}": `2 * (${router("splitguard_router_misrouted")} == 1) or ${router("splitguard_router_reaches_primary")}`,
+        },
       }),
     ],
     MySQL: [

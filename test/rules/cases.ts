@@ -121,6 +121,36 @@ export const CASES: Record<string, AlertCase> = {
   QuorumAtRisk: { fires: voters(1, 1, 0), after: 2, quiet: voters(1, 1, 1, 1, 0) },
   FailsafeActive: flips("cluster_failsafe_active", 1, 0.5),
   StoreUnsettled: appears("authority_unsettled", 2),
+  RouterMisrouted: flips("router_misrouted{router=r}", 1, 0.5),
+  RouterMissesPrimary: {
+    fires: ["router_reaches_primary{router=r} 0", "router_misrouted{router=r} 0"],
+    after: 1,
+    quiet: ["router_reaches_primary{router=r} 0", "router_misrouted{router=r} 1"],
+  },
+  RouterUnreadable: flips("router_up{router=r}", 0, 2),
+  DrillNotUndone: flips("drill_undo_pending", 1, 0.5),
+  DrillFailed: { fires: ["drill_passed{kind=freeze} 0"], after: 0, quiet: ["drill_passed{kind=freeze} 1"] },
+  DrillOverBudget: {
+    fires: ["drill_phase_seconds{kind=kill,phase=promotion} 9", "drill_budget_seconds{kind=kill,phase=promotion} 5"],
+    after: 0,
+    quiet: [
+      "drill_phase_seconds{kind=kill,phase=detection} 9",
+      "drill_budget_seconds{kind=kill,phase=promotion} 5",
+      "drill_lost_writes{kind=kill} 0",
+      "drill_lost_writes_budget{kind=kill} 0",
+    ],
+  },
+  ShardNeverDrilled: {
+    fires: ["drill_open 1"],
+    after: 60,
+    quiet: ["drill_open 1", "drill_timestamp_seconds{kind=kill} 5"],
+  },
+  AuditCritical: {
+    fires: ["audit_findings{check=watchdog,severity=critical} 2"],
+    after: 15,
+    quiet: ["audit_findings{check=watchdog,severity=warning} 2"],
+  },
+  AuditStale: { fires: ["audit_timestamp_seconds -7201"], after: 0, quiet: ["audit_timestamp_seconds -600"] },
   SplitguardDown: { fires: ["up 0"], after: 1, quiet: ["up 0", "up{instance=two} 1", "up{job=other} 0"] },
   SplitguardInstanceDown: { fires: ["up 0", "up{instance=other} 1"], after: 5, quiet: ["up 0"] },
   SplitguardStale: {

@@ -350,6 +350,90 @@ groups:
           description: "Every fence waits for a person until the manager has settled."
           runbook: docs/runbooks.md#storeunsettled
 
+  - name: splitguard.readiness
+    rules:
+      - alert: RouterMisrouted
+        expr: max by (cluster, router) (splitguard_router_misrouted) == 1
+        for: 30s
+        labels: { severity: critical, service: splitguard }
+        annotations:
+          summary: "{{ $labels.router }} sends the writes of {{ $labels.cluster }} to the wrong place"
+          description: "They fail there, or diverge. Point it at the leader that `splitguard status` names."
+          runbook: docs/runbooks.md#routermisrouted
+
+      - alert: RouterMissesPrimary
+        expr: max by (cluster, router) (splitguard_router_reaches_primary) == 0 unless on (cluster, router) splitguard_router_misrouted == 1
+        for: 1m
+        labels: { severity: critical, service: splitguard }
+        annotations:
+          summary: "{{ $labels.router }} sends the writes of {{ $labels.cluster }} nowhere"
+          description: "The cluster has a primary, but this router's clients cannot reach it."
+          runbook: docs/runbooks.md#routermissesprimary
+
+      - alert: RouterUnreadable
+        expr: max by (router) (splitguard_router_up) == 0
+        for: 2m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "splitguard cannot read the router {{ $labels.router }}"
+          description: "Where it sends writes is unknown."
+          runbook: docs/runbooks.md#routerunreadable
+
+      - alert: DrillNotUndone
+        expr: max by (cluster) (splitguard_drill_undo_pending) == 1
+        for: 30s
+        labels: { severity: critical, service: splitguard }
+        annotations:
+          summary: "A drill's fault is still in place in {{ $labels.cluster }}"
+          description: "`splitguard drills {{ $labels.cluster }}` shows the command that undoes it."
+          runbook: docs/runbooks.md#drillnotundone
+
+      - alert: DrillFailed
+        expr: max by (cluster, kind) (splitguard_drill_passed) == 0
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "The latest {{ $labels.kind }} drill in {{ $labels.cluster }} failed"
+          description: "`splitguard drills {{ $labels.cluster }}` has the cause."
+          runbook: docs/runbooks.md#drillfailed
+
+      - alert: DrillOverBudget
+        expr: |
+          max by (cluster, kind) (
+            splitguard_drill_phase_seconds > splitguard_drill_budget_seconds
+            or splitguard_drill_lost_writes > splitguard_drill_lost_writes_budget
+          )
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "The latest {{ $labels.kind }} drill in {{ $labels.cluster }} went over its budget"
+          description: "`splitguard drills {{ $labels.cluster }}` has each phase's time and the lost writes."
+          runbook: docs/runbooks.md#drilloverbudget
+
+      - alert: ShardNeverDrilled
+        expr: max by (cluster) (splitguard_drill_open) unless on (cluster) splitguard_drill_timestamp_seconds
+        for: 1h
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "{{ $labels.cluster }} is open to drills but has never had one"
+          description: "Its failover is untested."
+          runbook: docs/runbooks.md#shardneverdrilled
+
+      - alert: AuditCritical
+        expr: max by (check) (splitguard_audit_findings{severity="critical"}) > 0
+        for: 15m
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "The audit has {{ $value }} critical findings for {{ $labels.check }}"
+          description: "`splitguard audit` lists them, each with its fix."
+          runbook: docs/runbooks.md#auditcritical
+
+      - alert: AuditStale
+        expr: min by (instance) (time() - splitguard_audit_timestamp_seconds) > 2 * 3600
+        labels: { severity: warning, service: splitguard }
+        annotations:
+          summary: "splitguard at {{ $labels.instance }} last finished an audit {{ $value | humanizeDuration }} ago"
+          description: "Its findings are out of date."
+          runbook: docs/runbooks.md#auditstale
+
   - name: splitguard.itself
     rules:
       # Each deployment needs a scrape job of its own, with "splitguard" in its name.
