@@ -3,8 +3,8 @@ import { execa } from "execa";
 import { expect, test } from "vitest";
 import { repositoryDir, waitFor } from "../../lab/index.ts";
 
-function startDemo(onTestFinished) {
-  const demo = execa(process.execPath, ["--import", "tsx", "lab/demo/main.ts"], {
+function startDemo(onTestFinished, ...args: string[]) {
+  const demo = execa(process.execPath, ["--import", "tsx", "lab/demo/main.ts", ...args], {
     cwd: repositoryDir,
     all: true,
     reject: false,
@@ -34,6 +34,13 @@ test("the demo loses writes without splitguard, recovers them, and loses none wi
   expect(all).toMatch(/recovered from WAL: ([1-9]\d*) of \1\b/);
   for (const step of ["not-the-leader", "is fenced by sql", "MultiplePrimariesDetected"]) expect(all).toContain(step);
   expect(processesIn(labDirIn(all))).toEqual([]);
+  expect(existsSync(labDirIn(all))).toBe(false);
+}, 300_000);
+
+test("the MySQL demo fences the returning primary and recovers all that it accepted", async ({ onTestFinished }) => {
+  const { all, exitCode } = await startDemo(onTestFinished, "mysql");
+  expect(exitCode, all).toBe(0);
+  expect(all).toMatch(/recovered from the binlog: +(\d+) of \1\b/);
   expect(existsSync(labDirIn(all))).toBe(false);
 }, 300_000);
 
