@@ -7,9 +7,9 @@ import type { Change, PendingTransaction } from "./pending.ts";
 import type { RowContext, RowPrinter } from "./rows.ts";
 import type { Layout, Targets } from "./targets.ts";
 
-const BATCH = { rows: 1000, bytes: 2 << 20 };
+const BATCH = { rows: 1000, bytes: 1 << 20 };
 /** A larger transaction is delivered in parts. */
-const PART = { rows: 10_000, bytes: 8 << 20 };
+const PART = { rows: 10_000, bytes: 2 << 20 };
 
 /** Prints committed transactions, and hands them to the sink in batches that share the scratch server's round trips. */
 export class Delivery {

@@ -7,7 +7,7 @@ import { LogBytes } from "../wal/log-bytes.ts";
 import type { WalRecord } from "../wal/record.ts";
 
 const CHUNK_BYTES = 1 << 20;
-const CHUNKS_IN_MEMORY = 48;
+const CHUNKS_IN_MEMORY = 32;
 const LENGTH_BYTES = 4;
 /** An entry with a negative length holds only the position of a record and an offset into it. */
 const LINK_BYTES = 12;
