@@ -25,7 +25,10 @@ interface Job {
 }
 
 export async function run(verb: Verb, config: Config, options: ProvisionOptions): Promise<void> {
-  const admin = options.adminUrl === undefined ? undefined : parseDatabaseUrl("--admin-url", options.adminUrl);
+  // Where the primaries are found, the URL gives only the user, and the engine's usual superuser will do.
+  const [engine, another] = options.all || options.cluster !== undefined ? enginesInUse(config) : [];
+  const url = options.adminUrl ?? (engine && !another ? `${engine}://` : undefined);
+  const admin = url === undefined ? undefined : parseDatabaseUrl("--admin-url", url);
   if (options.print) {
     const named = options.cluster === undefined ? undefined : clusterEntry(config, options.cluster)?.engine;
     const chosen = admin?.engine ?? named;
@@ -34,7 +37,7 @@ export async function run(verb: Verb, config: Config, options: ProvisionOptions)
     }
     return;
   }
-  if (!admin) throw new UserError(`${verb} needs --admin-url`);
+  if (!admin) throw new UserError(`${verb} needs --admin-url, or --all where the fleet has one engine`);
   const { provisioner } = await loadEngine(admin.engine);
   const results = await pLimit(8).map(
     await jobsFor(verb, config, admin, options),

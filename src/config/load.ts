@@ -1,9 +1,11 @@
+import { existsSync } from "node:fs";
 import { dirname, resolve } from "node:path";
-import { CORE_SCHEMA, load, mergeTag, YAMLException } from "js-yaml";
+import { CORE_SCHEMA, load, mergeTag } from "js-yaml";
 import type { z } from "zod";
-import { messageOf, UserError } from "../support/errors.ts";
+import { UserError } from "../support/errors.ts";
 import { inconsistencies } from "./consistency.ts";
 import { fileFields, readTextFile } from "./fields.ts";
+import { describeReadError } from "./read-errors.ts";
 import { type Config, configSchema } from "./schema.ts";
 
 const MAX_DEPTH = 20;
@@ -21,23 +23,14 @@ export function loadConfig(file: string): Config {
       left: MAX_VALUES,
     });
   } catch (error) {
-    throw fail([describeReadError(error)]);
+    const hint = existsSync(file) ? "" : "; name one with --config.file, or make one with splitguard init";
+    throw fail([describeReadError(error) + hint]);
   }
   const result = configSchema(fileFields(dirname(resolve(file)))).safeParse(document, { reportInput: true });
   if (!result.success) throw fail(result.error.issues.flatMap((issue) => describeIssue(issue, document)));
   const problems = inconsistencies(result.data);
   if (problems.length > 0) throw fail(problems);
   return result.data;
-}
-
-function describeReadError(error: unknown): string {
-  if (error instanceof YAMLException) {
-    const place = error.mark ? `line ${error.mark.line + 1}, column ${error.mark.column + 1}: ` : "";
-    return `${place}${error.reason.replace(/\s*(["!<]|: ).*/s, "")}`;
-  }
-  const { code } = error as NodeJS.ErrnoException;
-  if (code === "ENOENT") return "there is no such file; name one with --config.file, or make one with splitguard init";
-  return code === "ERR_ENCODING_INVALID_ENCODED_DATA" ? "it is not UTF-8 text; save it as UTF-8" : messageOf(error);
 }
 
 /** A key with nothing after it, as left when its lines are commented out, counts as absent. */

@@ -20,10 +20,8 @@ export interface ScopeKeys {
 }
 
 /** Patroni's own notion of a true value. */
-const flag = z
-  .unknown()
-  .optional()
-  .transform((value) => /^(on|true|yes|1|quorum)$/i.test(String(value)));
+export const isTrue = (value: unknown) => /^(on|true|yes|1|quorum)$/i.test(String(value));
+const flag = z.unknown().optional().transform(isTrue);
 const number = (fallback: number) =>
   z
     .union([z.number(), z.string().min(1)])

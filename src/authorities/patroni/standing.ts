@@ -26,13 +26,17 @@ export function standingOf(name: string, keys: ScopeKeys, agents: AgentAnswers):
   };
 }
 
+/** Patroni 3.2 brought failover_priority, and the silent correction of lease timings. */
+export function knowsPriority({ agentVersion = "" }: Pick<Member, "agentVersion">): boolean {
+  return !/^([12]\.|3\.[01]\.)/.test(agentVersion);
+}
+
 function barOf(
-  { name, tags = {}, agentVersion = "" }: Member,
+  { name, tags = {}, agentVersion }: Member,
   { config, syncMembers, failsafe }: ScopeKeys,
 ): string | undefined {
   if (tags.nofailover) return "it is tagged nofailover";
-  const knowsPriority = !/^([12]\.|3\.[01]\.)/.test(agentVersion);
-  if (knowsPriority && tags.nofailover === undefined && Number(tags.failover_priority ?? 1) <= 0) {
+  if (knowsPriority({ agentVersion }) && tags.nofailover === undefined && Number(tags.failover_priority ?? 1) <= 0) {
     return "its failover_priority is not above 0";
   }
   if (config.synchronous_mode && syncMembers && !syncMembers.includes(name.toLowerCase())) {
