@@ -100,8 +100,8 @@ export class ObservedCluster {
   }
 
   /** A node's first probe has to log in, and takes one from `logins`. */
-  poll(nowMs: number, logins: { left: number }): void {
-    for (const watch of this.#watches.values()) if (!watch.isNew || logins.left-- > 0) watch.poll(nowMs);
+  poll(logins: { left: number }): void {
+    for (const watch of this.#watches.values()) if (!watch.isNew || logins.left-- > 0) watch.poll();
   }
 
   accept(report: ClusterReport): void {
@@ -227,7 +227,7 @@ export class ObservedCluster {
   #setEntries(entries: readonly RosterEntry[]): void {
     if (entries === this.#entries) return;
     this.#entries = entries;
-    const { clock, journal } = this.#ports;
+    const { journal } = this.#ports;
     for (const [address, watch] of this.#watches) {
       if (entries.some((entry) => entry.address === address)) continue;
       watch.close();
@@ -235,10 +235,7 @@ export class ObservedCluster {
     }
     for (const { address } of entries) {
       if (this.#watches.has(address)) continue;
-      this.#watches.set(
-        address,
-        new NodeWatch(address, this.engine, clock, (changed) => this.#onResult(address, changed)),
-      );
+      this.#watches.set(address, new NodeWatch(address, this.engine, (changed) => this.#onResult(address, changed)));
     }
     const authority = this.link && { name: this.link.authority.name, cluster: this.link.cluster };
     const roster: Roster = { engine: this.settings.engine, authority, nodes: entries };

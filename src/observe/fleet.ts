@@ -215,9 +215,8 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
       };
       this.lastRoundMs = this.#clock.wallMs();
       for (let batch = 0; batch < batches && this.#running; batch++) {
-        const nowMs = this.#clock.nowMs();
         for (const cluster of clusters.slice(batch * CLUSTERS_PER_BATCH, (batch + 1) * CLUSTERS_PER_BATCH))
-          cluster.poll(nowMs, logins);
+          cluster.poll(logins);
         const nextAtMs = startedAtMs + ((batch + 1) * this.#layout.probeIntervalMs) / batches;
         await this.#clock.sleep(Math.max(1, nextAtMs - this.#clock.nowMs()));
       }

@@ -72,6 +72,12 @@ export async function fence(
       (order.by === "guards" && snapshot.leadership?.askedAtMs) || snapshot.atMs,
     );
     if ((index > 0 || clock.nowMs() - askedAtMs > MAX_ANSWER_AGE_MS) && !(await stillCalledFor())) {
+      // A lift undoes every layer on record, and must not undo one that someone else applied.
+      if (!before.fence?.layers.includes(name))
+        await book.update(id, ({ fence: record }) => {
+          if (record) record.layers = record.layers.filter((started) => started !== name);
+          return undefined;
+        });
       failures.push(`${name}: not tried, as a new look did not call for it`);
       break;
     }

@@ -48,7 +48,12 @@ function parse(path: string, text: string): ConfigFile | undefined {
 function parseIni(path: string, text: string): ConfigFile {
   const groups = withKeys(decode(text.replace(/^[ \t]+/gm, "")), (name) => name.toLowerCase());
   if ("pgbouncer" in groups || "databases" in groups) {
-    return { kind: "pgbouncer", path, settings: sectionOf(groups.pgbouncer), databases: sectionOf(groups.databases) };
+    return {
+      kind: "pgbouncer",
+      path,
+      settings: withKeys(sectionOf(groups.pgbouncer), (key) => key.toLowerCase()),
+      databases: sectionOf(groups.databases),
+    };
   }
   const server = Object.entries(groups).flatMap(([name, group]) =>
     SERVER_GROUP.test(name) ? Object.entries(sectionOf(group)) : [],
