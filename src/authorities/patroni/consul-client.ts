@@ -26,7 +26,7 @@ export interface ConsulReply {
   index?: number;
 }
 
-/** Reads from Consul's HTTP API. It never writes. */
+/** Consul's HTTP API. Only a shard map is ever written. */
 export class ConsulClient {
   readonly #settings: ConsulSettings;
   readonly #http: HttpClient;
@@ -45,7 +45,7 @@ export class ConsulClient {
     const errors: string[] = [];
     for (const url of [...urls.slice(this.#preferred), ...urls.slice(0, this.#preferred)]) {
       try {
-        const reply = await this.#few(() => this.#getAt(url, query));
+        const reply = await this.#few(() => this.#callAt(url, query));
         this.#preferred = urls.indexOf(url);
         return reply;
       } catch (error) {
@@ -53,6 +53,11 @@ export class ConsulClient {
       }
     }
     throw new Error(errors.join("; "));
+  }
+
+  /** Sent once, to the agent that last answered, since a repeated check-and-set can fail after succeeding. */
+  put(query: ConsulQuery, json: unknown): Promise<ConsulReply> {
+    return this.#callAt(this.#settings.urls[this.#preferred] as string, query, json);
   }
 
   /** Keeps a blocking query open on every agent, since a frozen one stays silent, and reports each new index once. */
@@ -63,7 +68,7 @@ export class ConsulClient {
       let index: number | undefined;
       while (!signal.aborted) {
         const query = { index: String(index ?? 0), wait: `${BLOCK_SECONDS}s` };
-        const reply = await this.#getAt(url, { path, query, timeoutMs: BLOCK_TIMEOUT_MS }).catch(() => undefined);
+        const reply = await this.#callAt(url, { path, query, timeoutMs: BLOCK_TIMEOUT_MS }).catch(() => undefined);
         index = reply?.index;
         if (index && index !== reported) {
           reported = index;
@@ -80,17 +85,25 @@ export class ConsulClient {
     this.#http.close();
   }
 
-  async #getAt(url: string, { path, query, timeoutMs, accept = [] }: ConsulQuery): Promise<ConsulReply> {
+  async #callAt(
+    url: string,
+    { path, query, timeoutMs, accept = [] }: ConsulQuery,
+    json?: unknown,
+  ): Promise<ConsulReply> {
     const { token_file: token, datacenter } = this.#settings;
     const search = new URLSearchParams({ ...query, ...(datacenter && { dc: datacenter }) });
     const escaped = path.split("/").map(encodeURIComponent).join("/");
     const { status, headers, text } = await this.#http.call(`${url}/v1/${escaped}?${search}`, {
+      method: json === undefined ? "GET" : "PUT",
+      json,
       headers: token && { "x-consul-token": token.reveal().trim() },
       timeoutMs,
     });
     if (status !== 200 && !accept.includes(status)) {
       const hint =
-        status === 403 ? `; consul.token_file must hold a token that may read ${path.replace(/[^/]*$/, "")}` : "";
+        status === 403
+          ? `; consul.token_file must hold a token that may ${json === undefined ? "read" : "write"} ${path.replace(/[^/]*$/, "")}`
+          : "";
       throw new Error(`HTTP ${status}: ${text.trim().slice(0, 200)}${hint}`);
     }
     const index = headers["x-consul-index"];

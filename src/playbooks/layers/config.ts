@@ -3,8 +3,8 @@ import { commandLine, duration, type FileFields } from "../../config/fields.ts";
 import { isPlainWord, PLAIN_WORD_RULE, placeholdersOf } from "../../support/placeholders.ts";
 
 /** The layers that need no settings here. */
-const BUILT_IN = ["sql"] as const;
-const RESERVED_NAMES: readonly string[] = ["sql", "routers"];
+const BUILT_IN = ["sql", "routers"] as const;
+const RESERVED_NAMES: readonly string[] = BUILT_IN;
 const NODE_FACTS: readonly string[] = ["cluster", "node", "host", "port"];
 /** Nothing else runs in a cluster while one of its layers does. */
 const MAX_WAIT_MS = 120_000;
@@ -25,6 +25,16 @@ const command = z
   })
   .pipe(commandLine)
   .refine((words) => placeholdersOf(words.slice(0, 1)).length === 0, "the program cannot hold a placeholder");
+/** A command whose placeholders are all among `names`. */
+export const commandWith = (names: readonly string[]) =>
+  command.refine(
+    (words) => placeholdersOf(words).every((name) => names.includes(name)),
+    `it may hold ${names.map((name) => `{${name}}`).join(", ") || "no placeholder"}; write {{name}} for that very text`,
+  );
+export const environmentFields = (fields: FileFields) => ({
+  env: z.record(z.string(), z.coerce.string()).default({}),
+  env_files: z.record(z.string(), fields.secretFile).default({}),
+});
 const wait = duration.refine((ms) => ms <= MAX_WAIT_MS, "must be at most 2m").prefault("10s");
 
 const commandLayerSchema = (fields: FileFields) =>
@@ -43,8 +53,7 @@ const commandLayerSchema = (fields: FileFields) =>
       recheck_interval: duration.prefault("30s"),
       values: values.default({}),
       nodes: z.record(z.string(), values).default({}),
-      env: z.record(z.string(), z.coerce.string()).default({}),
-      env_files: z.record(z.string(), fields.secretFile).default({}),
+      ...environmentFields(fields),
     })
     .superRefine((layer, context) => {
       const complain = (path: string[], message: string) => context.addIssue({ code: "custom", path, message });

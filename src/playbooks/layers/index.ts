@@ -3,6 +3,7 @@ import type { Config } from "../../config/schema.ts";
 import { perScrape } from "../../metrics/gauge.ts";
 import type { ObservedCluster } from "../../observe/cluster.ts";
 import type { Fleet } from "../../observe/fleet.ts";
+import { routerLayer } from "../../routers/layer.ts";
 import type { Runtime } from "../../runtime.ts";
 import { splitAddress } from "../../support/address.ts";
 import type { SQL_LAYER } from "../context.ts";
@@ -22,9 +23,10 @@ export function layersFor(runtime: Runtime, cluster: ObservedCluster): Layers {
   if (known?.config === config) return known.layers;
   const own = clusterEntry(config, cluster.name)?.fence_layers;
   const isUnique = own ? () => true : uniqueInFleet(fleet);
-  const layers = (own ?? config.fence_layers).map((entry) =>
-    typeof entry === "string" ? entry : new CommandLayer(entry, cluster, clock, isUnique),
-  );
+  const layers = (own ?? config.fence_layers).map((entry) => {
+    if (entry === "routers") return routerLayer(runtime);
+    return entry === "sql" ? entry : new CommandLayer(entry, cluster, clock, isUnique);
+  });
   built.set(cluster, { config, layers });
   return layers;
 }

@@ -1,0 +1,120 @@
+import { connect } from "node:net";
+import { text } from "node:stream/consumers";
+import { parse } from "csv-parse/sync";
+import { splitAddress } from "../support/address.ts";
+import { withDeadline } from "../support/deadline.ts";
+import { oneLine } from "../support/run-command.ts";
+import type { RouterSettings } from "./config.ts";
+import { eachMove } from "./each-move.ts";
+import type { Destination, Move, Reading, Router } from "./router.ts";
+
+type Settings = NonNullable<RouterSettings["haproxy"]>;
+type Row = Partial<
+  Record<
+    "pxname" | "svname" | "status" | "scur" | "addr" | "bck" | "weight" | `check_${"status" | "code" | "rise"}`,
+    string
+  >
+>;
+
+/** Every proxy, servers only, every server. */
+const SHOW_SERVERS = "show stat -1 4 -1";
+
+/** HAProxy through its runtime API. Names in commands are only ever HAProxy's own. */
+export class Haproxy implements Router {
+  readonly #settings: Settings;
+  readonly #timeoutMs: number;
+  /** Servers that were marked down once. If their check brings them back, it does not follow the leader. */
+  readonly #markedDown = new Set<string>();
+
+  constructor(settings: Settings, timeoutMs: number) {
+    this.#settings = settings;
+    this.#timeoutMs = timeoutMs;
+  }
+
+  async read(): Promise<Reading> {
+    const answer = await this.#send(SHOW_SERVERS);
+    if (!answer.startsWith("# pxname,")) throw new Error(`this is not HAProxy's runtime API: ${oneLine(answer)}`);
+    const rows = parse<Row>(answer.slice(2), { columns: true, skip_empty_lines: true, relax_quotes: true });
+    if (rows.length > 0 && rows.every(({ addr }) => !addr))
+      throw new Error("HAProxy hides its servers' addresses; the socket needs level operator or admin");
+    const backends = new Map<string, Row[]>();
+    for (const row of rows) backends.set(row.pxname ?? "", [...(backends.get(row.pxname ?? "") ?? []), row]);
+    const routes = new Map([...backends].map(([name, servers]) => [name, destinationsOf(servers)]));
+    return {
+      routes,
+      point: (moves) => eachMove(moves, (move) => this.#point(move, backends.get(move.route) ?? [])),
+      cut: async (route, destinations) => {
+        for (const { id } of destinations) await this.#close(`${route}/${id}`, "state maint");
+      },
+      restore: async (route, ids, leads) => {
+        for (const { id, checked } of routes.get(route)?.filter((each) => ids.includes(each.id)) ?? []) {
+          // A server that leaves maintenance counts as up before any check has run.
+          const distrust = checked && !leads ? [`set server ${route}/${id} health down`] : [];
+          await this.#order(`set server ${route}/${id} state ready`, ...distrust);
+        }
+      },
+    };
+  }
+
+  close(): void {}
+
+  async #point({ route, node, right, wrong }: Move, servers: readonly Row[]): Promise<void> {
+    if (right.length === 0) throw new Error(`no server of the backend ${route} leads to ${node}`);
+    for (const { id, state } of wrong) {
+      const server = `${route}/${id}`;
+      // Maintenance stops the checks, and with them the failover that HAProxy can do without splitguard.
+      const trustCheck = mayFollowLeader(servers.find(({ svname }) => svname === id)) && !this.#markedDown.has(server);
+      if (state !== "open") await this.#order(`shutdown sessions server ${server}`);
+      else await this.#close(server, trustCheck ? "health down" : "state maint");
+      if (state === "open") this.#markedDown.add(server);
+    }
+    for (const { id, state } of right) {
+      this.#markedDown.delete(`${route}/${id}`);
+      if (state === "closed") await this.#order(`set server ${route}/${id} state ready`);
+    }
+  }
+
+  #close(server: string, how: string): Promise<void> {
+    return this.#order(`set server ${server} ${how}`, `shutdown sessions server ${server}`);
+  }
+
+  /** Success is silent. */
+  async #order(...commands: string[]): Promise<void> {
+    const answer = oneLine(await this.#send(commands.join("; ")));
+    const hint = answer.includes("Permission denied") ? " (the socket needs level admin)" : "";
+    if (answer) throw new Error(`HAProxy refused "${commands[0]}": ${answer}${hint}`);
+  }
+
+  async #send(line: string): Promise<string> {
+    const { socket: path, address = "" } = this.#settings;
+    const socket = connect(path ? { path } : splitAddress(address));
+    try {
+      socket.write(`${line}\n`);
+      return await withDeadline(text(socket), this.#timeoutMs, "HAProxy");
+    } finally {
+      socket.destroy();
+    }
+  }
+}
+
+/** An HTTP check, or any that is failing already. A passing TCP or login check passes on every node. */
+function mayFollowLeader({ check_status = "", check_code }: Row = {}): boolean {
+  return check_status !== "" && (Number(check_code) >= 200 || !/OK|INI/.test(check_status));
+}
+
+function destinationsOf(servers: readonly Row[]): Destination[] {
+  const isUp = ({ status = "", weight }: Row) => /^(UP|no check)/.test(status) && weight !== "0";
+  const backupsIdle = servers.some((server) => isUp(server) && server.bck !== "1");
+  const stateOf = (server: Row) => {
+    if (/^(MAINT|DRAIN)/.test(server.status ?? "")) return "closed";
+    return isUp(server) && !(server.bck === "1" && backupsIdle) ? "open" : "down";
+  };
+  return servers.map((server) => ({
+    id: server.svname ?? "",
+    address: server.addr ?? "",
+    state: stateOf(server),
+    sessions: Number(server.scur),
+    // In maintenance the status of the check is blank, but its thresholds are still listed.
+    checked: Boolean(server.check_status || server.check_rise),
+  }));
+}
