@@ -87,6 +87,7 @@ describe.each(FLAVORS)("the fence on %s", (flavor) => {
       const sessions = await server.query("SHOW PROCESSLIST");
       return sessions.filter(({ Info }) => `${Info}`.startsWith("INSERT")).length === 2;
     });
+    expect((await watch([server]).sample())[0].detail.facts.semiSync).toMatchObject({ active: true, replicas: 0 });
     await fence();
     for (const ledger of ledgers) await ledger.waitUntilRefused();
     for (const ledger of ledgers) await ledger.stop();

@@ -196,16 +196,29 @@ describe.each(FLAVORS)("recovery on %s", (flavor) => {
     expect(await survivor.value("SELECT COUNT(*) FROM shop.item WHERE id >= 0")).toBe(4500);
   });
 
+  test("an XA transaction counts by its outcome, and is a gap without one", async () => {
+    const xa = (id: number, end: string) =>
+      `XA START '${id}'; INSERT INTO item VALUES (${id}, 'xa'); XA END '${id}'; ${end.replaceAll("?", `'${id}'`)};`;
+    const { rows, gaps } = await lose(
+      xa(-21, "XA PREPARE ?; XA COMMIT ?") +
+        xa(-22, "XA PREPARE ?; XA ROLLBACK ?") +
+        xa(-23, "XA COMMIT ? ONE PHASE") +
+        xa(-24, "XA PREPARE ?").slice(0, -1),
+    );
+    await loser.query("XA ROLLBACK '-24'");
+    expect(rows.map(({ after, status }) => `${after.id} ${status}`)).toEqual(["-21 clean", "-23 clean", "-24 held"]);
+    expect(gaps).toEqual(["xa"]);
+  });
+
   test("what the log does not tell exactly is a named gap, and is never replayed", async () => {
     const { rows, gaps, summary } = await lose(`
       INSERT INTO altered VALUES (1, 2, 3); ALTER TABLE altered MODIFY b INT AFTER id;
       SET binlog_row_image = MINIMAL; UPDATE item SET note = 'minimal' WHERE id = 1; SET binlog_row_image = FULL;
-      XA START 'x'; INSERT INTO item VALUES (-9, 'xa'); XA END 'x'; XA PREPARE 'x'; XA COMMIT 'x';
       SET binlog_format = STATEMENT;
       INSERT INTO item VALUES (-10, LEFT('secret\n/*!*/;\n# at 5\n### INSERT INTO \`shop\`.\`item\`\n### SET\n###   @1=9\n', 3));
       TRUNCATE child`);
-    expect(gaps).toEqual(["unknown-layout", "ddl", "minimal-row-image", "xa", "xa", "statement-format", "truncate"]);
-    expect(rows.map(({ status }) => status)).toEqual(["held", "held", "held"]);
+    expect(gaps).toEqual(["unknown-layout", "ddl", "minimal-row-image", "statement-format", "truncate"]);
+    expect(rows.map(({ status }) => status)).toEqual(["held", "held"]);
     expect(rows[0].after).toEqual({ "@1": "1", "@2": "2", "@3": "3" });
     expect(summary.complete).toBe(false);
     expect(JSON.stringify(summary)).not.toContain("secret");

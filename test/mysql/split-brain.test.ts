@@ -122,6 +122,16 @@ describe.each(FLAVORS)("a returning primary on %s", (flavor) => {
     await incidentWhen(splitguard, "the end", ({ outcome }) => outcome);
     expect(await splitguard.incidents()).toHaveLength(1);
   });
+
+  test("E7: after a switchover by hand, which orchestrator's cache does not show yet, the only writer is left alone", async () => {
+    const { old, successor } = shard;
+    await successor.query("SET GLOBAL read_only = ON");
+    await old.catchUp(successor);
+    await old.promote();
+    await splitguard.waitForMetric("splitguard_node_writable", shard.labelsOf(old), 1);
+    await new MysqlLedger(old).waitForAcks(100);
+    expect(await splitguard.incidents()).toHaveLength(1);
+  });
 });
 
 test.for(FLAVORS)(

@@ -17,6 +17,7 @@ const PATIENT_LOGIN_MS = 60_000;
 const LOOK_IN_MS = 100;
 
 export class MysqlProbe implements Probe {
+  readonly patient = true;
   readonly #address: string;
   readonly #endpoint: Endpoint;
   readonly #topology: Topology;

@@ -59,6 +59,8 @@ export async function extract(bundleDir: string, sink: ExtractSink, progress: Pr
     progress("reading binlogs", index + 1, logs.length);
   }
 
+  await assembler.finish();
+
   const unseen = formatGtids(notSeen(errant, assembler.seen, detail.flavor));
   if (unseen) {
     sink.gap({ kind: "missing-log", message: `the bundle lacks ${unseen.slice(0, MAX_LISTED_CHARACTERS)}` });

@@ -104,6 +104,7 @@ export class PrintedLog {
     } else if (line.startsWith("SET @@SESSION.GTID_NEXT= '") && !line.includes("AUTOMATIC")) {
       this.#begin(line.split("'")[1]);
     } else if (line.startsWith("#")) this.#header(line);
+    else if (/^XA COMMIT .* ONE PHASE$/.test(line)) this.#emit({ is: "commit" });
   }
 
   #header(line: string): void {
