@@ -177,7 +177,7 @@ describe.each(FLAVORS)("observing %s", (flavor) => {
     const [probe] = watch([primary]).probes;
     const before = await connections();
     primary.service.freeze();
-    for (let round = 0; round < 3; round++) await expect(probe.sample()).rejects.toThrow(/did not answer/);
+    for (let round = 0; round < 2; round++) await expect(probe.sample()).rejects.toThrow(/did not answer/);
     primary.service.thaw();
     await waitFor("a sample", () => probe.sample());
     expect(await connections()).toBe(before + 2);

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs";
 import { join } from "node:path";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { Lab, type Splitguard, waitFor } from "../../lab/index.ts";
+import { Lab, repositoryDir, type Splitguard, waitFor } from "../../lab/index.ts";
 import { MYSQL_APP, type Mysql, startMysqlShard } from "../../lab/mysql.ts";
 import { type ManagedShard, startManagedShard } from "../../lab/mysql-failover.ts";
 import { CREATE_LEDGER, MysqlLedger } from "../../lab/mysql-ledger.ts";
@@ -45,6 +45,27 @@ describe.each(FLAVORS)("a returning primary on %s", (flavor) => {
     expect(metrics.get("splitguard_cluster_primaries")).toBe(1);
     expect(metrics.sum("splitguard_mysql_replication_thread_running", labels)).toBe(2);
     expect(await splitguard.incidents()).toEqual([]);
+  });
+
+  const preFailover = () =>
+    lab.run(
+      [
+        join(repositoryDir, "deploy/hooks/pre-failover"),
+        "--url",
+        splitguard.url,
+        "--token-file",
+        join(splitguard.dir, "hook.token"),
+      ],
+      { env: { ORC_FAILURE_TYPE: "DeadMaster", ORC_FAILURE_CLUSTER_ALIAS: ALIAS }, reject: false },
+    );
+
+  test("the pre-failover hook vetoes a failover while the primary accepts writes, and not once it hangs", async () => {
+    shard.orchestrator.replay("recovery-in-progress");
+    expect((await preFailover()).exitCode).toBe(1);
+    shard.old.service.freeze();
+    await splitguard.waitForMetric("splitguard_node_up", shard.labelsOf(shard.old), 0);
+    expect((await preFailover()).exitCode).toBe(0);
+    shard.old.service.thaw();
   });
 
   test("S17: while the alias is back on the old primary, a person is asked", async () => {

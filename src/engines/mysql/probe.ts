@@ -10,14 +10,12 @@ import type { Topology } from "./topology.ts";
 export const PROBE_TIMEOUT_MS = 2000;
 const FACTS_LAST_MS = 5000;
 /**
- * One login is left waiting on a server that hangs, and each sample only looks in on it. So the server is seen as
+ * One login is left waiting on a server that hangs, and each sample waits on that same one. So the server is seen as
  * soon as it wakes, and it finds no queue of abandoned logins, for which it would block this host.
  */
 const PATIENT_LOGIN_MS = 60_000;
-const LOOK_IN_MS = 100;
 
 export class MysqlProbe implements Probe {
-  readonly patient = true;
   readonly #address: string;
   readonly #endpoint: Endpoint;
   readonly #topology: Topology;
@@ -56,9 +54,8 @@ export class MysqlProbe implements Probe {
   async #connect(): Promise<Session> {
     this.#facts = undefined;
     this.#last = undefined;
-    const waitMs = this.#login ? LOOK_IN_MS : CONNECT_TIMEOUT_MS;
     this.#login ??= this.#logIn();
-    return withDeadline(this.#login.session, waitMs, "the server");
+    return withDeadline(this.#login.session, CONNECT_TIMEOUT_MS, "the server");
   }
 
   #logIn() {
