@@ -23,6 +23,7 @@ export class Scope {
   #revision = -1n;
   #askedAtMs = Number.NEGATIVE_INFINITY;
   #failure: string | undefined = "the store has not answered yet";
+  #newestTerm = 0n;
   #term = "vacant";
   #termSeenAtMs = 0;
   /** When the store was found wiped, restored or replaced. */
@@ -44,6 +45,9 @@ export class Scope {
     if (!sameKeys(keys, this.#raw)) this.keys = parseScope(this.name, keys);
     this.#raw = keys;
     const { leader, members, failsafe } = this.keys;
+    // A restored store may overtake its old revision unseen, but an earlier term cannot come back by any other way.
+    if (leader && leader.createRevision < this.#newestTerm) this.#upsetAtMs = nowMs;
+    if (leader) this.#newestTerm = leader.createRevision;
     for (const [name, url] of Object.entries(failsafe ?? {})) this.apiUrls.set(name, url);
     for (const { name, apiUrl } of members) if (apiUrl) this.apiUrls.set(name, apiUrl);
 
