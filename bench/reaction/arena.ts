@@ -46,6 +46,12 @@ async function startTrialShard(lab: Lab, etcd: Etcd, trial: Trial): Promise<Shar
   return shard;
 }
 
+/** These are the usual causes of a slow trial, and the log is about to go with the lab. */
+function printSetbacks(splitguard: Splitguard): void {
+  const setbacks = splitguard.log().match(/^.*(the disk did not answer|"fence-failed").*$/gm) ?? [];
+  for (const line of setbacks) console.log(`splitguard logged: ${line}`);
+}
+
 /**
  * Gives each trial a new shard, on one 3-member etcd, with fsync on. One splitguard with default settings sees them
  * all, but only observes the peer's, since a fence would hide the event from the peer.
@@ -69,7 +75,9 @@ export async function inArena<T extends Trial, Result>(
     splitguard.configure({ clusters: peerShards.map(({ scope }) => ({ name: scope, mode: "observe" })) });
     const [peerWebhook] = await Promise.all([startPeer(lab, peerShards), splitguard.start()]);
     for (const { shard } of trials) await splitguard.waitWatching(shard);
-    return await work({ lab, etcd, splitguard, peerWebhook, trials });
+    const result = await work({ lab, etcd, splitguard, peerWebhook, trials });
+    printSetbacks(splitguard);
+    return result;
   } finally {
     await lab.stop();
   }
