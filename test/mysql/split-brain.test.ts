@@ -47,6 +47,23 @@ describe.each(FLAVORS)("a returning primary on %s", (flavor) => {
     expect(await splitguard.incidents()).toEqual([]);
   });
 
+  test("the audit finds every node ready, unless the binlog program is missing", async () => {
+    const audit = async (options) => {
+      const { findings } = JSON.parse((await splitguard.cliWith(options, "audit", "--json")).stdout);
+      const own = findings.filter(({ subject }) => subject === `${ALIAS}/${shard.old.address}`);
+      return Object.fromEntries(own.map(({ check, severity }) => [check, severity]));
+    };
+    expect(await audit({})).toMatchObject({
+      "fence-ready": "ok",
+      "capture-ready": "ok",
+      "replay-ready": "ok",
+      "mysql-gtid": "ok",
+      "mysql-semi-sync": "warning",
+      "mysql-boots-writable": "critical",
+    });
+    expect((await audit({ env: { PATH: lab.dir } }))["capture-ready"]).toMatch(/warning|critical/);
+  });
+
   const preFailover = () =>
     lab.run(
       [

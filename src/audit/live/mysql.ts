@@ -5,6 +5,7 @@ import { bootsWritable } from "../../engines/mysql/boot.ts";
 import { withSession } from "../../engines/mysql/connect.ts";
 import { detailOf } from "../../engines/mysql/detail.ts";
 import type { ObservedCluster } from "../../observe/cluster.ts";
+import { BinlogTool } from "../../recovery/mysql/tool.ts";
 import { splitAddress } from "../../support/address.ts";
 import { type NodeInspection, problemOf, tryFenceSession } from "./inspection.ts";
 
@@ -39,6 +40,7 @@ export async function inspect(cluster: ObservedCluster, node: NodeView): Promise
       fencer: await problemOf(fencer, () => tryFenceSession(cluster, node)),
       evidence: await problemOf(evidence, async (login) => {
         await rows(login, "SHOW BINARY LOGS");
+        if (facts) await BinlogTool.find(facts.flavor);
         return whole ? undefined : "rows are logged whole only with binlog_format ROW and binlog_row_image FULL";
       }),
       replay: await problemOf(replay, async (login) => void (node.server?.fence ?? (await rows(login, "SELECT 1")))),

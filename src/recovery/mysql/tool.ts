@@ -13,6 +13,8 @@ const TOOLS = { mysql: "mysqlbinlog", mariadb: "mariadb-binlog" };
 const FETCH_BASE_MS = 60_000;
 const SLOWEST_BYTES_PER_MS = 500;
 
+const found = new Map<Flavor, BinlogTool>();
+
 /** The vendor's own binlog program, from the PATH or from SPLITGUARD_MYSQLBINLOG or SPLITGUARD_MARIADB_BINLOG. */
 export class BinlogTool {
   private constructor(
@@ -21,6 +23,12 @@ export class BinlogTool {
   ) {}
 
   static async find(flavor: Flavor): Promise<BinlogTool> {
+    const tool = found.get(flavor) ?? (await BinlogTool.#locate(flavor));
+    found.set(flavor, tool);
+    return tool;
+  }
+
+  static async #locate(flavor: Flavor): Promise<BinlogTool> {
     const variable = `SPLITGUARD_${TOOLS[flavor].toUpperCase().replace("-", "_")}`;
     const program = process.env[variable] ?? TOOLS[flavor];
     const { failed, stdout } = await execa(program, ["--no-defaults", "--version"], { reject: false, timeout: 30_000 });
