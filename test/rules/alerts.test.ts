@@ -2,7 +2,7 @@ import { dump } from "js-yaml";
 import { afterAll, expect, test } from "vitest";
 import { Lab, program } from "../../lab/index.ts";
 import { CASES, LOOKALIKES, SPLIT_BRAINS } from "./cases.ts";
-import { alerts, pathOf, RULES_FILE } from "./shipped.ts";
+import { alerts, rules } from "./shipped.ts";
 
 const lab = new Lab();
 afterAll(() => lab.stop());
@@ -32,7 +32,11 @@ function inputOf(line: string, minutes: number, override: Record<string, string>
   };
 }
 
+/** Loads only the alerts that the checks name, if they name any: hours of all the others take long. */
 async function promtool(...checks: Check[]) {
+  const name = checks[0].expr.match(/alertname="(\w+)"/)?.[1];
+  const wanted = rules.filter(({ alert }) => !name || !alert || alert === name);
+  const ruleFile = lab.write(lab.uniqueName("rules"), dump({ groups: [{ name: "shipped", rules: wanted }] }));
   const tests = checks.map(({ series, minutes, expr, value, overrides = [{}] }) => ({
     interval: "15s",
     input_series: overrides.flatMap((override) => series.map((line) => inputOf(line, minutes, override))),
@@ -42,7 +46,7 @@ async function promtool(...checks: Check[]) {
   }));
   const file = lab.write(
     lab.uniqueName("rules-test"),
-    dump({ rule_files: [pathOf(RULES_FILE)], evaluation_interval: "15s", tests }),
+    dump({ rule_files: [ruleFile], evaluation_interval: "15s", tests }),
   );
   const { exitCode, stdout, stderr } = await lab.run([program("promtool"), "test", "rules", file], { reject: false });
   expect(exitCode, `${stdout}${stderr}`).toBe(0);

@@ -39,6 +39,8 @@ beforeAll(async () => {
   onMysql = await prepareMysqlSplitguard(lab, Object.values(primaries), { clusters });
   monitoring = await startShippedMonitoring(lab, [acting, watching, onMysql], { externalLabels });
   acting.configure({ alertmanager: { urls: [monitoring.alertmanager.url], labels: externalLabels } });
+  const map = lab.write("shard-map.json", "");
+  acting.configure({ audit: { interval: "5s" }, routers: [{ name: "map", file: map, converge: true }] });
   await acting.provision(shard);
   await Promise.all([acting.start(), watching.start(), onMysql.start()]);
   await Promise.all([acting.waitWatching(shard), watching.waitWatching(shard), monitoring.prometheus.waitScraped()]);
@@ -100,12 +102,8 @@ test("every query of every dashboard returns data during the incident", async ()
   await waitFor("every panel to have data", async () => {
     for (const { expr } of panelQueries)
       if (!answered.has(expr) && (await hasData(interpolated(expr, clusterFor(expr))))) answered.add(expr);
-    expect(
-      panelQueries
-        .filter(({ expr }) => !answered.has(expr))
-        .map(({ panel }) => panel)
-        .join("; "),
-    ).toBe("");
+    const empty = panelQueries.filter(({ expr }) => !answered.has(expr)).map(({ panel }) => panel);
+    if (empty.length > 0) throw new Error(`no data in ${[...new Set(empty)].join("; ")}`);
     return true;
   });
 });

@@ -15,7 +15,7 @@ interface Rule {
   annotations: Record<string, string>;
 }
 
-export const RULES_FILE = "rules/splitguard.rules.yml";
+const RULES_FILE = "rules/splitguard.rules.yml";
 export const groups = (load(read(RULES_FILE)) as { groups: { name: string; rules: Rule[] }[] }).groups;
 export const rules = groups.flatMap((group) => group.rules);
 export const alerts = Object.fromEntries(rules.flatMap((rule) => (rule.alert ? [[rule.alert, rule]] : [])));
