@@ -11,6 +11,8 @@ import {
   FENCE_SETTINGS,
   type FenceState,
   GATE_SETTINGS,
+  IN_EFFECT,
+  INTRODUCE_MARKER,
   MARKER_SETTING,
   QUIET_SETTINGS,
   SENTINEL,
@@ -26,8 +28,19 @@ const QUIET_MS = 200;
 const FIRST_SWEEPS_MS = [0, 0, 1, 2, 4];
 const UNDEFINED_FILE = "58P01";
 const TOO_MANY_CONNECTIONS = "53300";
+const NOT_AUTHORIZED = "28000";
 
-const IN_EFFECT = `coalesce(current_setting('${MARKER_SETTING}', true), '') <> ''`;
+/** A server's own defaults may cancel a step, or be unusable on a standby, as serializable is. */
+const SESSION_OPTIONS = [
+  "idle_session_timeout=0",
+  `statement_timeout=${STATEMENT_TIMEOUT_MS}`,
+  "default_transaction_isolation=read\\ committed",
+  "search_path=pg_catalog",
+];
+
+/** The database's encoding may lack the letters of a node's name. */
+const asciiJson = (json: string) =>
+  json.replace(/[^ -~]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`);
 
 export class PostgresFenceSession implements FenceSession {
   alive = true;
@@ -39,12 +52,12 @@ export class PostgresFenceSession implements FenceSession {
   static async open(endpoint: Endpoint): Promise<PostgresFenceSession> {
     const client = await connectPostgres(endpoint, {
       query_timeout: STATEMENT_TIMEOUT_MS,
-      options: "-c idle_session_timeout=0 -c search_path=pg_catalog",
+      options: SESSION_OPTIONS.map((option) => `-c ${option}`).join(" "),
     });
     const session = new PostgresFenceSession(client, endpoint);
     try {
-      // PostgreSQL 15 and 16 alter only a custom setting that the session has heard of. The rest warms the caches.
-      await client.query(`SET ${MARKER_SETTING} = ''; RESET ${MARKER_SETTING}`);
+      await client.query(INTRODUCE_MARKER);
+      // Warms the server's caches.
       await session.inspect();
     } catch (error) {
       session.close();
@@ -85,7 +98,7 @@ export class PostgresFenceSession implements FenceSession {
     // The marker goes first, so that no part of a fence is ever there without it. Each ALTER SYSTEM waits for the
     // disk, so the gate, which alone stops every ordinary client, takes effect before the rest is written.
     const { session_preload_libraries, ...forStragglers } = GATE_SETTINGS;
-    await this.#alter({ [MARKER_SETTING]: encodeMarker(marker, previous), session_preload_libraries });
+    await this.#alter({ [MARKER_SETTING]: asciiJson(encodeMarker(marker, previous)), session_preload_libraries });
     await this.#query("SELECT pg_reload_conf(), splitguard.sweep()");
     for (const pause of FIRST_SWEEPS_MS) {
       if (pause > 0) await sleep(pause);
@@ -97,7 +110,7 @@ export class PostgresFenceSession implements FenceSession {
     }
     // pg_hba.conf also stops the logins that can skip the gate. Where it is read-only, the sweeps deal with them.
     this.#hbaError = await this.#query("SELECT splitguard.close_logins($1), pg_reload_conf(), splitguard.sweep()", [
-      encodeMarker(marker, {}),
+      asciiJson(encodeMarker(marker, {})),
     ]).then(() => undefined, messageOf);
     const { state } = await this.#state();
     await this.#alter({ ...QUIET_SETTINGS, ...(state.subscriptions && SUBSCRIPTION_SETTINGS) });
@@ -151,10 +164,13 @@ export class PostgresFenceSession implements FenceSession {
     );
     if (ours.length === 0 && !stored && !state.hba) return;
     await this.#alter(Object.fromEntries(ours.map(([name]) => [name, stored?.previous[name] ?? null])));
-    if (state.hba) await this.#query("SELECT splitguard.open_logins()");
-    // The marker goes last, so that a lift that is cut short can be finished.
+    // The marker goes after the settings and stays loaded until the reload, so a lift that is cut short can be finished.
     if (stored || in_effect) await this.#alter({ [MARKER_SETTING]: null });
-    await this.#query("SELECT pg_reload_conf()");
+    // One statement, since lines that are gone from the file but still loaded would show nowhere.
+    const opensLogins = state.hba && state.hba_valid;
+    await this.#query(`SELECT ${opensLogins ? "splitguard.open_logins(), " : ""}pg_reload_conf()`);
+    if (!state.hba_valid)
+      throw new Error("pg_hba.conf has errors, so the server keeps the rules that it has; see pg_hba_file_rules");
     const deadlineMs = performance.now() + READ_BACK_TIMEOUT_MS;
     while ((await this.inspect()).fence) {
       if (performance.now() > deadlineMs)
@@ -187,17 +203,27 @@ export class PostgresFenceSession implements FenceSession {
   }
 
   async #expectRefusal(): Promise<void> {
+    // The fencer's own login, without asking for its exemption.
+    if (await this.#refuses({}, [UNDEFINED_FILE, TOO_MANY_CONNECTIONS])) return;
+    // A database's own session_preload_libraries lets everyone past the gate. Then pg_hba.conf must hold alone.
+    const { state } = await this.#state();
+    const { user } = await this.#query<{ user: string }>(
+      "SELECT min(rolname::text) AS user FROM pg_roles WHERE rolsuper AND rolcanlogin",
+    );
+    const closed = state.hba && state.hba_valid;
+    if (!closed || !(await this.#refuses({ user, password: undefined }, [NOT_AUTHORIZED])))
+      throw new Error("a test login was accepted");
+  }
+
+  async #refuses(login: Partial<Endpoint>, codes: string[]): Promise<boolean> {
     try {
-      // The fencer's own login, without asking for its exemption.
-      dropPostgres(
-        await connectPostgres({ ...this.#endpoint, fencer: false }, { query_timeout: STATEMENT_TIMEOUT_MS }),
-      );
+      const endpoint = { ...this.#endpoint, ...login, fencer: false };
+      dropPostgres(await connectPostgres(endpoint, { query_timeout: STATEMENT_TIMEOUT_MS }));
+      return false;
     } catch (error) {
-      if (error instanceof pg.DatabaseError && [UNDEFINED_FILE, TOO_MANY_CONNECTIONS].includes(error.code ?? ""))
-        return;
+      if (error instanceof pg.DatabaseError && codes.includes(error.code ?? "")) return true;
       throw new Error(`a test login failed, but not at the fence: ${messageOf(error)}`);
     }
-    throw new Error("a test login was accepted");
   }
 
   async #describeVerified(prepared: number): Promise<string> {

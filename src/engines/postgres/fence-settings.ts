@@ -3,6 +3,12 @@ import pg from "pg";
 /** Holds the marker and the replaced settings, so that the node alone knows how to undo its fence. */
 export const MARKER_SETTING = "splitguard.fence";
 
+/** Whether the server has loaded a fence's marker. Nothing is swept otherwise. */
+export const IN_EFFECT = `coalesce(current_setting('${MARKER_SETTING}', true), '') <> ''`;
+
+/** PostgreSQL 15 and 16 alter only a custom setting that the session has heard of. */
+export const INTRODUCE_MARKER = `SET ${MARKER_SETTING} = ''; RESET ${MARKER_SETTING}`;
+
 /** No such library or standby exists. Clients and DBAs meet this name in errors. */
 export const SENTINEL = "fenced_by_splitguard";
 

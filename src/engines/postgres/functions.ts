@@ -13,6 +13,12 @@ export interface ServerFunction {
   definition: string;
 }
 
+/** A setting's name and its value, quoted or bare. */
+const SETTING_LINE = String.raw`^\s*([\w.]+)\s*=?\s*(?:'((?:[^']|'')*)'|([^\s#]+))`;
+
+/** A line that only cannot match, such as hostssl without TLS, has an error too, but keeps its type. */
+const HBA_BROKEN = "EXISTS (SELECT FROM pg_hba_file_rules WHERE error IS NOT NULL AND type IS NULL)";
+
 const textArray = (items: string[]) => `ARRAY[${items.map(pg.escapeLiteral).join(", ")}]::text[]`;
 
 /**
@@ -69,10 +75,15 @@ BEGIN
   EXCEPTION WHEN OTHERS THEN hba := NULL;
   END;
   RETURN json_build_object(
-    'written', (SELECT coalesce(json_object_agg(name, setting ORDER BY seqno), '{}') FROM pg_file_settings
-      WHERE sourcefile LIKE '%postgresql.auto.conf' AND name = ANY (${textArray([MARKER_SETTING, ...Object.keys(FENCE_SETTINGS)])})),
+    -- pg_file_settings would show none of these while postgresql.conf has a syntax error.
+    'written', (SELECT coalesce(json_object_agg(lower(part[1]), replace(replace(
+        convert_from(decode(coalesce(part[2], part[3]), 'escape'), getdatabaseencoding()),
+        repeat(chr(39), 2), chr(39)), repeat(chr(92), 2), chr(92))), '{}')
+      FROM regexp_split_to_table(encode(pg_read_binary_file('postgresql.auto.conf', 0, 1 << 24, true), 'escape'), chr(10)) AS line,
+        regexp_match(line, ${pg.escapeLiteral(SETTING_LINE)}) AS part
+      WHERE lower(part[1]) = ANY (${textArray([MARKER_SETTING, ...Object.keys(FENCE_SETTINGS)])})),
     'hba', convert_from(decode(hba, 'hex'), 'UTF8'),
-    'hba_valid', CASE WHEN hba IS NULL THEN true ELSE NOT EXISTS (SELECT FROM pg_hba_file_rules WHERE error IS NOT NULL) END,
+    'hba_valid', CASE WHEN hba IS NULL THEN true ELSE NOT ${HBA_BROKEN} END,
     'subscriptions', EXISTS (SELECT FROM pg_subscription WHERE subenabled));
 END`,
     ),
@@ -83,7 +94,8 @@ END`,
       `
 BEGIN
   -- Through a copy and a rename: a full disk must not leave a truncated file, with which the server cannot start.
-  EXECUTE format('COPY (SELECT unnest(%L::text[])) TO PROGRAM %L WITH (FORMAT csv, QUOTE %L, DELIMITER %L)', lines,
+  -- A login's name is matched byte by byte, so it is not converted.
+  EXECUTE format('COPY (SELECT unnest(%L::text[])) TO PROGRAM %L WITH (FORMAT csv, QUOTE %L, DELIMITER %L, ENCODING SQL_ASCII)', lines,
     format($sh$f=$(readlink -f '%s') && t="$f.splitguard" && cp -p "$f" "$t" && { cat && LC_ALL=C sed '/${HBA_TAG}/d' "$f"; } > "$t" && sync "$t" && mv "$t" "$f" || { rm -f "$t"; exit 1; }$sh$,
       replace(current_setting('hba_file'), '''', '''\\''''')), chr(1), chr(2));
 END`,
@@ -95,6 +107,7 @@ END`,
       `
 DECLARE roles text;
 BEGIN
+  IF ${HBA_BROKEN} THEN RAISE 'it has errors, so the server ignores it'; END IF;
   -- pg_hba.conf cannot say "all but", and reads a name that starts with a slash as a pattern.
   SELECT string_agg('"' || replace(rolname, '"', '""') || '"', ',') INTO roles FROM pg_roles
     WHERE rolcanlogin AND rolname::text <> ALL (${textArray(spared)}) AND rolname !~ '^/|[[:cntrl:]]';

@@ -3,7 +3,14 @@ import type { EngineModule, Witness } from "../engine.ts";
 import { type Settings, shellWord } from "../marker.ts";
 import { connectPostgres, dropPostgres } from "./connect.ts";
 import { PostgresFenceSession } from "./fence-session.ts";
-import { alterSystem, EXEMPTION, FENCE_SETTINGS, MARKER_SETTING } from "./fence-settings.ts";
+import {
+  alterSystem,
+  EXEMPTION,
+  FENCE_SETTINGS,
+  IN_EFFECT,
+  INTRODUCE_MARKER,
+  MARKER_SETTING,
+} from "./fence-settings.ts";
 import { PostgresProbe, PROBE_TIMEOUT_MS } from "./probe.ts";
 import { postgresProvisioner } from "./provision.ts";
 
@@ -37,7 +44,9 @@ async function openWitness(endpoint: Endpoint): Promise<Witness> {
 
 function undoInstructions({ host, port, user, database = "postgres" }: Endpoint, previous: Settings): string {
   const statements = [
-    "SELECT splitguard.sweep()",
+    // The script stays in pages and chats, and may be pasted when the node serves again.
+    `SELECT splitguard.sweep() WHERE ${IN_EFFECT}`,
+    INTRODUCE_MARKER,
     ...Object.keys(FENCE_SETTINGS).map((name) => alterSystem(name, previous[name])),
     "SELECT splitguard.open_logins()",
     alterSystem(MARKER_SETTING, null),

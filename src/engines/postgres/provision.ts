@@ -15,6 +15,20 @@ const { escapeIdentifier: identifier, escapeLiteral: literal } = pg;
 /** Marks the logins that `provision` made, so that `deprovision` drops no others. */
 const OWN_LOGIN = "made by splitguard provision";
 
+/** A primary whose synchronous standby is away would never answer the commit. */
+const BEGIN = "BEGIN READ WRITE; SET LOCAL synchronous_commit = local";
+
+/** Default privileges, or an earlier config, may have granted the functions to others. They run as a superuser. */
+const REVOKE_FROM_OTHERS = `DO $$ DECLARE holder text; BEGIN
+  FOR holder IN SELECT DISTINCT grantee::regrole::text FROM pg_proc, aclexplode(proacl)
+    WHERE pronamespace = 'splitguard'::regnamespace AND grantee NOT IN (0, proowner)
+  LOOP EXECUTE format('REVOKE ALL ON ALL FUNCTIONS IN SCHEMA splitguard FROM %s CASCADE', holder); END LOOP;
+END $$`;
+
+/** On PostgreSQL 17 and later, a login trigger that writes would fail behind a fence, and lock these logins out too. */
+const skipLoginTriggers = (user: string) =>
+  `DO ${literal(`BEGIN IF current_setting('event_triggers', true) IS NOT NULL THEN ALTER ROLE ${identifier(user)} SET event_triggers = off; END IF; END`)}`;
+
 function usersOf(logins: Logins, purposes: readonly Purpose[] = PURPOSES): string[] {
   return [...new Set(purposes.flatMap((purpose) => logins[purpose]?.user ?? []))];
 }
@@ -48,10 +62,18 @@ function grantsFor(role: Purpose, user: string, isFencer: boolean): string[] {
   }
 }
 
+/** What every client does to a password before it proves it (RFC 4013): odd spaces and invisible marks go. */
+function saslPrepared(password: string): string {
+  return password
+    .replace(/[\p{Zs}\u200b]/gu, " ")
+    .replace(/[\u00ad\u1806\u2060\ufeff]|\u034f|\u200c|\u200d|[\u180b-\u180d]|[\ufe00-\ufe0f]/g, "")
+    .normalize("NFKC");
+}
+
 /** Hashed here, so that the password is in no statement, server log or printed script. */
 function scramVerifier(password: string): string {
   const salt = randomBytes(16);
-  const salted = pbkdf2Sync(password.normalize("NFKC"), salt, 4096, 32, "sha256");
+  const salted = pbkdf2Sync(saslPrepared(password), salt, 4096, 32, "sha256");
   const hmac = (label: string) => createHmac("sha256", salted).update(label).digest();
   const storedKey = createHash("sha256").update(hmac("Client Key")).digest("base64");
   return `SCRAM-SHA-256$4096:${salt.toString("base64")}$${storedKey}:${hmac("Server Key").toString("base64")}`;
@@ -70,20 +92,23 @@ function statements(logins: Logins): string[] {
   });
   if (!logins.fencer) return roles;
   const users = (purposes: readonly Purpose[]) => usersOf(logins, purposes);
-  const functions = serverFunctions(users(["monitor", "fencer", "evidence"])).flatMap(
-    ({ signature, callers, definition }) => [
-      definition,
-      `ALTER FUNCTION ${signature} OWNER TO CURRENT_USER`,
-      `REVOKE ALL ON FUNCTION ${signature} FROM PUBLIC`,
-      ...users(callers).map((user) => `GRANT EXECUTE ON FUNCTION ${signature} TO ${identifier(user)}`),
-    ],
-  );
+  const spared = users(["monitor", "fencer", "evidence"]);
+  const functions = serverFunctions(spared);
   return [
     ...roles,
+    ...spared.map(skipLoginTriggers),
     "CREATE SCHEMA IF NOT EXISTS splitguard",
     "ALTER SCHEMA splitguard OWNER TO CURRENT_USER",
     `GRANT USAGE ON SCHEMA splitguard TO ${users(["monitor", "fencer"]).map(identifier).join(", ")}`,
-    ...functions,
+    ...functions.flatMap(({ signature, definition }) => [
+      definition,
+      `ALTER FUNCTION ${signature} OWNER TO CURRENT_USER`,
+      `REVOKE ALL ON FUNCTION ${signature} FROM PUBLIC`,
+    ]),
+    REVOKE_FROM_OTHERS,
+    ...functions.flatMap(({ signature, callers }) =>
+      users(callers).map((user) => `GRANT EXECUTE ON FUNCTION ${signature} TO ${identifier(user)}`),
+    ),
   ];
 }
 
@@ -100,7 +125,7 @@ async function asAdministrator(
     if (rows[0].standby)
       throw new UserError("that server is a standby; name the primary, and its standbys will follow");
     if (decodeMarker(rows[0].marker)) throw new UserError("that server is fenced; lift the fence first");
-    await client.query("BEGIN");
+    await client.query(BEGIN);
     await work(client);
     await client.query("COMMIT");
   } finally {
@@ -109,7 +134,7 @@ async function asAdministrator(
 }
 
 export const postgresProvisioner: Provisioner = {
-  script: (logins) => `BEGIN;\n${statements(logins).join(";\n")};\nCOMMIT;\n`,
+  script: (logins) => `${BEGIN};\n${statements(logins).join(";\n")};\nCOMMIT;\n`,
 
   provision: (admin, logins) =>
     asAdministrator(admin, logins, async (client) => {
