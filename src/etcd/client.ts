@@ -131,12 +131,15 @@ export class EtcdClient {
           // A connection that died without a word looks like a quiet one.
           bodyTimeout: 60_000,
         });
-        for await (const line of createInterface({ input: body })) {
-          const { result } = JSON.parse(line);
-          if (!result || result.canceled) break;
-          onEvents(result.events ?? []);
+        try {
+          for await (const line of createInterface({ input: body })) {
+            const { result } = JSON.parse(line);
+            if (!result || result.canceled) break;
+            onEvents(result.events ?? []);
+          }
+        } finally {
+          body.on("error", () => {}).destroy();
         }
-        body.destroy();
       } catch {
         // Polling covers the gap, and reports an endpoint that stays down.
       }

@@ -2,7 +2,7 @@ import type { Hold } from "../core/incident.ts";
 import { type Clock, isoNow } from "../support/clock.ts";
 import type { Journal } from "./journal.ts";
 
-const HOLDS = "holds";
+export const HOLDS = "holds";
 export const WHOLE_FLEET = "*";
 
 export class Holds {

@@ -9,6 +9,8 @@ export class Elections {
   instances: readonly string[] = [];
   /** Cluster to instance, as last read. */
   owners = new Map<string, string>();
+  /** Another process has joined under this instance's name. */
+  hasNamesake = false;
   readonly #client: EtcdClient;
   readonly #prefix: string;
   readonly #instance: string;
@@ -39,10 +41,23 @@ export class Elections {
       void this.#client.watchAt(endpoint, keysUnder(this.#prefix), onChange);
   }
 
-  /** Joins, or stays joined. */
-  async renew(): Promise<void> {
+  /** Joins or stays joined, and reads who else is there. */
+  async attend(): Promise<void> {
+    if (performance.now() - this.#renewedAtMs >= this.#ttlMs / 6) await this.#renew();
+    await this.read();
+    if (this.instances.includes(this.#instance)) return;
+    // etcd was wiped, the key was deleted, or an instance of the same name took it along when it left.
+    await this.#renew();
+    await this.#announce(this.#lease);
+    await this.read();
+  }
+
+  async #announce(lease: string | undefined): Promise<void> {
+    await this.#client.write("kv/put", { key: this.#key("instances", this.#instance), lease }, CALL_TIMEOUT_MS);
+  }
+
+  async #renew(): Promise<void> {
     const sentAtMs = performance.now();
-    if (sentAtMs - this.#renewedAtMs < this.#ttlMs / 6) return;
     const kept =
       this.#lease &&
       (await this.#client.read<{ result: { TTL?: string } }>("lease/keepalive", { ID: this.#lease }, CALL_TIMEOUT_MS));
@@ -53,7 +68,7 @@ export class Elections {
         { TTL: Math.ceil(this.#ttlMs / 1000) },
         CALL_TIMEOUT_MS,
       );
-      await this.#client.write("kv/put", { key: this.#key("instances", this.#instance), lease: ID }, CALL_TIMEOUT_MS);
+      await this.#announce(ID);
       this.#lease = ID;
     }
     this.#renewedAtMs = sentAtMs;
@@ -73,7 +88,11 @@ export class Elections {
           : [];
       });
     const owners = under("owners");
-    this.instances = under("instances").map(({ name }) => name);
+    const instances = under("instances");
+    this.instances = instances.map(({ name }) => name);
+    this.hasNamesake =
+      this.#lease !== undefined &&
+      instances.some(({ name, lease }) => name === this.#instance && lease !== this.#lease);
     this.owners = new Map(owners.map(({ name, value }) => [name, value]));
     this.#mine = new Set(owners.filter(({ lease }) => lease === this.#lease).map(({ name }) => name));
   }

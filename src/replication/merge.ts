@@ -1,14 +1,50 @@
-import type { Incident } from "../core/incident.ts";
+import { isDeepStrictEqual } from "node:util";
+import type { Hold, Incident, Plan } from "../core/incident.ts";
 import { INCIDENTS } from "../incidents/book.ts";
+import { HOLDS } from "../incidents/holds.ts";
 
-/** Joins a document that was changed here without etcd to what etcd has. No incident event is lost. */
-export function mergeDocuments(collection: string, ours: unknown, theirs: unknown): unknown {
-  if (collection !== INCIDENTS || !ours || !theirs) return ours;
-  const [local, remote] = [ours as Incident, theirs as Incident];
+/** Compares as stored, where a key that is undefined is absent. */
+export function isSameDocument(a: unknown, b: unknown): boolean {
+  const stored = (document: unknown) => JSON.parse(JSON.stringify(document ?? null));
+  return a === b || JSON.stringify(a) === JSON.stringify(b) || isDeepStrictEqual(stored(a), stored(b));
+}
+
+/**
+ * Joins a document that was changed here without etcd to what etcd has. `base` is the version from which ours was
+ * made, where that is known. No incident event is lost, and no plan that has run or ended comes back to life.
+ */
+export function mergeDocuments(collection: string, base: unknown, ours: unknown, theirs: unknown): unknown {
+  if (theirs === undefined || isSameDocument(theirs, base)) return ours;
+  if (ours === undefined || isSameDocument(ours, base)) return theirs;
+  if (collection === INCIDENTS)
+    return mergeIncidents(base as Incident | undefined, ours as Incident, theirs as Incident);
+  if (collection === HOLDS) return (ours as Hold).until > (theirs as Hold).until ? ours : theirs;
+  return ours;
+}
+
+function mergeIncidents(base: Incident | undefined, ours: Incident, theirs: Incident): Incident {
   const lastEventAt = ({ events }: Incident) => events.at(-1)?.at ?? "";
-  const events = new Map([...remote.events, ...local.events].map((event) => [JSON.stringify(event), event]));
-  return {
-    ...(lastEventAt(local) >= lastEventAt(remote) ? local : remote),
-    events: [...events.values()].sort((a, b) => a.at.localeCompare(b.at)),
-  };
+  const [later, earlier] = lastEventAt(ours) >= lastEventAt(theirs) ? [ours, theirs] : [theirs, ours];
+  const fields = Object.keys({ ...earlier, ...later }) as (keyof Incident)[];
+  const untouched = (side: Incident, field: keyof Incident) => base && isSameDocument(side[field], base[field]);
+  const merged: Incident = { ...later };
+  for (const field of fields) if (untouched(later, field)) Object.assign(merged, { [field]: earlier[field] });
+
+  const { plan } = later;
+  if (plan && plan.id === earlier.plan?.id && progressOf(earlier.plan) > progressOf(plan)) merged.plan = earlier.plan;
+  const started = earlier.reconciliation?.started_plan;
+  if (merged.reconciliation && started !== undefined && started === merged.plan?.id)
+    merged.reconciliation = { ...merged.reconciliation, started_plan: started };
+
+  const events = new Map([...theirs.events, ...ours.events].map((event) => [JSON.stringify(event), event]));
+  merged.events = [...events.values()].sort((a, b) => a.at.localeCompare(b.at));
+  // Each side went on to a plan that the other knows nothing of, so this one may have run or been rejected there.
+  const contested = plan?.id !== earlier.plan?.id && !untouched(earlier, "plan") && events.size > later.events.length;
+  if (contested && merged.plan === plan && plan?.status === "approved" && plan.kind !== "fence")
+    merged.plan = { ...plan, status: "void" };
+  return merged;
+}
+
+function progressOf({ status }: Plan): number {
+  return status === "waiting" || status === "observed" ? 0 : status === "approved" ? 1 : 2;
 }

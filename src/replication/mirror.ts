@@ -7,6 +7,7 @@ const CALL_TIMEOUT_MS = 1500;
 const PAGE_TIMEOUT_MS = 10_000;
 const PAGE_KEYS = 500;
 
+type Position = { epoch?: string; writes: number };
 type Range = { kvs?: EtcdKeyValue[]; more?: boolean };
 
 /**
@@ -19,16 +20,23 @@ export class Mirror {
   readonly #client: EtcdClient;
   readonly #prefix: string;
   readonly #headKey: string;
+  readonly #lastSeen: Position;
   readonly #onChange: (path: string) => void;
-  /** A removed document stays until the next full read, so that a late event cannot bring it back. */
+  /** A removed document leaves its revision, so that a late event cannot bring it back. */
   readonly #documents = new Map<string, { revision: number; value: unknown }>();
   #head = { version: -1, revision: 0 };
 
-  constructor(client: EtcdClient, prefix: string, onChange: (path: string) => void) {
+  /** `lastSeen` is from before this process started. */
+  constructor(client: EtcdClient, prefix: string, lastSeen: Position, onChange: (path: string) => void) {
+    this.#lastSeen = lastSeen;
     this.#client = client;
     this.#prefix = `${prefix}journal/`;
     this.#headKey = toBase64(`${this.#prefix}head`);
     this.#onChange = onChange;
+  }
+
+  get writes(): number {
+    return this.#head.version;
   }
 
   get(path: string): unknown {
@@ -47,16 +55,16 @@ export class Mirror {
 
   /** Catches up. Resolves with true after a full read, whose changes are not announced one by one. */
   async pull(): Promise<boolean> {
-    const known = this.#head;
-    const head = await this.#readHead(known.version);
+    const head = await this.#readHead(this.epoch ? { epoch: this.epoch, writes: this.writes } : this.#lastSeen);
     const epoch = fromBase64(head.value);
-    if (epoch === this.epoch && Number(head.version) <= this.#head.version) return false;
-    const revision = Number(head.mod_revision);
+    if (epoch === this.epoch) {
+      if (Number(head.version) > this.writes) await this.#readChanges();
+      return false;
+    }
     const found = await this.#readAll();
-    if (epoch !== this.epoch) this.#documents.clear();
-    for (const [path, document] of this.#documents) if (document.revision <= revision) this.#documents.delete(path);
+    this.#documents.clear();
     for (const kv of found) this.#take(kv, false);
-    this.#head = { version: Number(head.version), revision };
+    this.#head = { version: Number(head.version), revision: Number(head.mod_revision) };
     this.epoch = epoch;
     return true;
   }
@@ -92,17 +100,42 @@ export class Mirror {
   }
 
   /** Starts a new epoch when there is none, or when the head has gone backwards. */
-  async #readHead(leastVersion: number): Promise<EtcdKeyValue> {
+  async #readHead(known: Position): Promise<EtcdKeyValue> {
     const key = this.#headKey;
     const head = (await this.#client.read<Range>("kv/range", { key }, CALL_TIMEOUT_MS)).kvs?.[0];
-    if (head && (Number(head.version) >= leastVersion || fromBase64(head.value) !== this.epoch)) return head;
+    if (head && (Number(head.version) >= known.writes || fromBase64(head.value) !== known.epoch)) return head;
     const compare = [{ key, target: "MOD", mod_revision: head?.mod_revision ?? "0" }];
     await this.#client.write(
       "kv/txn",
       { compare, success: [{ request_put: { key, value: toBase64(randomUUID()) } }] },
       CALL_TIMEOUT_MS,
     );
-    return this.#readHead(leastVersion);
+    return this.#readHead(known);
+  }
+
+  /** A poll often overtakes the watch in the middle of an incident, which is no time to read every document. */
+  async #readChanges(): Promise<void> {
+    const range = keysUnder(this.#prefix);
+    const reads = [
+      { request_range: { ...range, min_mod_revision: String(this.#head.revision) } },
+      { request_range: { ...range, keys_only: true } },
+    ];
+    const { responses } = await this.#client.read<{ responses: { response_range?: Range }[] }>(
+      "kv/txn",
+      { success: reads },
+      PAGE_TIMEOUT_MS,
+    );
+    const [changed = [], present = []] = responses.map(({ response_range }) => response_range?.kvs);
+    const head = changed.find(({ key }) => key === this.#headKey);
+    if (!head || fromBase64(head.value) !== this.epoch) throw new Error("etcd has lost the journal");
+    const keys = new Set(present.map(({ key }) => key));
+    for (const kv of changed) this.#take(kv, true);
+    for (const [path, { value }] of this.#documents) {
+      const key = toBase64(this.#prefix + path);
+      if (value !== undefined && !keys.has(key)) this.#take({ key, mod_revision: head.mod_revision }, true);
+    }
+    if (Number(head.version) > this.writes)
+      this.#head = { version: Number(head.version), revision: Number(head.mod_revision) };
   }
 
   async #readAll(): Promise<EtcdKeyValue[]> {

@@ -9,17 +9,28 @@ import { rankInstances } from "./placement.ts";
 import { SharedJournal } from "./shared-journal.ts";
 
 const ROUND_MS = 500;
+/** How long a cluster is left to the instance that should take it, which may not know the cluster at all. */
+const FIRST_CHOICE_MS = 2000;
 
 /** This instance as one of several: which clusters it probes, and which it acts on. */
 export class Replica {
   readonly journal: SharedJournal;
   readonly #instance: string;
   readonly #watchers: number;
+  /** A standstill of this length may have cost the lease. */
+  readonly #pauseMs: number;
+  readonly #log: Log;
   readonly #client: EtcdClient;
   readonly #elections: Elections;
   #ranking = { instances: "", ranks: new Map<string, number>() };
   /** When etcd last failed to answer, unless it has answered since. */
   #cutOffAtMs?: number;
+  /** Since when each cluster has had no owner. */
+  #vacantSinceMs = new Map<string, number>();
+  /** Taken because the first choice did not. They are offered again only when the instances change. */
+  readonly #standingIn = new Set<string>();
+  #tickedAtMs = 0;
+  #wokeAtMs = 0;
   #timer?: NodeJS.Timeout;
   #round?: Promise<void>;
   #again = false;
@@ -28,6 +39,8 @@ export class Replica {
     const { etcd, login, tls, prefix, lease_ttl, watchers } = settings;
     this.#instance = instance;
     this.#watchers = watchers ?? Number.POSITIVE_INFINITY;
+    this.#pauseMs = Math.max(lease_ttl / 2, 3 * ROUND_MS);
+    this.#log = log;
     this.#client = new EtcdClient({ endpoints: etcd, login, tls });
     this.#elections = new Elections(this.#client, prefix, instance, lease_ttl);
     this.journal = new SharedJournal(local, this.#client, prefix, log);
@@ -75,6 +88,7 @@ export class Replica {
       },
     );
     const next = () => {
+      this.#tick();
       this.#again = this.#round !== undefined;
       if (!this.#timer) return;
       this.#round ??= this.#goRound(runtime).finally(() => {
@@ -98,32 +112,79 @@ export class Replica {
     this.#client.close();
   }
 
-  async #goRound({ fleet, book, runner }: Runtime): Promise<void> {
+  async #goRound(runtime: Runtime): Promise<void> {
     const elections = this.#elections;
+    const startedAtMs = performance.now();
     try {
-      const before = elections.instances.join();
-      await elections.renew();
-      await elections.read();
+      const [before, hadNamesake] = [elections.instances.join(), elections.hasNamesake];
+      await elections.attend();
+      if (elections.hasNamesake && !hadNamesake)
+        this.#log.error({ instance: this.#instance }, "another instance has this name; give each its own `instance`");
+      if (elections.instances.join() !== before) {
+        this.#standingIn.clear();
+        runtime.fleet.reassign();
+      }
       // The journal is read after the owners, so that a cluster is never taken over without its latest incidents.
       await this.journal.sync();
       if (!this.journal.online) throw new Error("the journal is not shared");
       this.#cutOffAtMs = undefined;
-      if (elections.instances.join() !== before) fleet.reassign();
-      // A cluster stays with its owner through an incident, since that instance holds the evidence.
-      const isCalm = (cluster: string) =>
-        book.active(cluster).length === 0 && fleet.get(cluster)?.report?.leadership.lease?.overdue !== true;
-      const names = fleet.clusters.map(({ name }) => name).sort((a, b) => Number(isCalm(a)) - Number(isCalm(b)));
-      await elections.campaign(
-        names.filter((name) => !elections.owners.has(name) && this.#rank(name) === 0),
-        (name) => runner.wake(name),
-      );
-      const surplus = names.filter((name) => elections.holds(name) && this.#rank(name) > 0 && isCalm(name));
-      await elections.resign(surplus);
-      if (surplus.length > 0) fleet.reassign();
+      await this.#takeVacant(runtime);
+      await this.#handOver(runtime);
     } catch {
-      this.#cutOffAtMs = performance.now();
+      this.#tick();
+      // A call that ran out of time during a pause says nothing about etcd.
+      if (this.#wokeAtMs <= startedAtMs) this.#cutOffAtMs = performance.now();
       void this.journal.sync();
     }
+  }
+
+  #tick(): void {
+    const nowMs = performance.now();
+    if (nowMs - this.#tickedAtMs > this.#pauseMs) this.#wokeAtMs = nowMs;
+    this.#tickedAtMs = nowMs;
+  }
+
+  async #takeVacant(runtime: Runtime): Promise<void> {
+    const nowMs = performance.now();
+    const vacant = runtime.fleet.clusters.map(({ name }) => name).filter((name) => !this.#elections.owners.has(name));
+    this.#vacantSinceMs = new Map(vacant.map((name) => [name, this.#vacantSinceMs.get(name) ?? nowMs]));
+    const isFirstChoice = (name: string) => {
+      const keeper = this.#evidenceIn(runtime, name)?.instance;
+      return keeper === undefined ? this.#rank(name) === 0 : keeper === this.#instance;
+    };
+    const wanted = vacant
+      .filter((name) => isFirstChoice(name) || nowMs - (this.#vacantSinceMs.get(name) ?? nowMs) > FIRST_CHOICE_MS)
+      .sort((a, b) => Number(isCalm(runtime, a)) - Number(isCalm(runtime, b)));
+    await this.#elections.campaign(wanted, (name) => {
+      if (!isFirstChoice(name)) this.#standingIn.add(name);
+      this.#vacantSinceMs.delete(name);
+      runtime.runner.wake(name);
+    });
+  }
+
+  /** A cluster stays with its owner through an incident, unless only another instance can finish that incident. */
+  async #handOver(runtime: Runtime): Promise<void> {
+    const { fleet } = runtime;
+    const surplus = fleet.clusters.filter((cluster) => {
+      const { name } = cluster;
+      if (!this.#elections.holds(name) || this.#standingIn.has(name)) return false;
+      if (isCalm(runtime, name)) return this.#rank(name) > 0;
+      const evidence = this.#evidenceIn(runtime, name);
+      if (!evidence || evidence.instance === this.#instance || isOverdue(runtime, name)) return false;
+      // From a node that is still a primary, this instance makes a copy of its own.
+      return cluster.snapshot().nodes.find((node) => node.name === evidence.node)?.server?.role !== "primary";
+    });
+    await this.#elections.resign(surplus.map(({ name }) => name));
+    if (surplus.length > 0) fleet.reassign();
+  }
+
+  /** The live instance that holds the evidence of the cluster's newest open incident. A replay can run only there. */
+  #evidenceIn({ book }: Runtime, cluster: string): { instance: string; node: string } | undefined {
+    const incident = book.active(cluster).findLast(({ outcome }) => !outcome);
+    const instance = incident?.reconciliation?.instance;
+    return incident && instance && this.#elections.instances.includes(instance)
+      ? { instance, node: incident.node }
+      : undefined;
   }
 
   #rank(cluster: string): number {
@@ -133,4 +194,12 @@ export class Replica {
     this.#ranking.ranks.set(cluster, rank);
     return rank;
   }
+}
+
+function isOverdue({ fleet }: Runtime, cluster: string): boolean {
+  return fleet.get(cluster)?.report?.leadership.lease?.overdue === true;
+}
+
+function isCalm(runtime: Runtime, cluster: string): boolean {
+  return runtime.book.active(cluster).length === 0 && !isOverdue(runtime, cluster);
 }

@@ -5,16 +5,20 @@ import { AUTHORITIES } from "../observe/fleet.ts";
 import { ROSTERS } from "../observe/roster.ts";
 import { messageOf } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
-import { mergeDocuments } from "./merge.ts";
+import { isSameDocument, mergeDocuments } from "./merge.ts";
 import { Mirror } from "./mirror.ts";
 
 /** Documents that were changed without etcd, and the epoch of etcd's journal as last seen. */
 const UNSHARED = "unshared";
 const EPOCH = "epoch";
+/** In the collection `epoch`: how many writes that epoch had, by which a restart notices a restored etcd. */
+const WRITES = "writes";
 /** What an instance has seen for itself is its own. */
 const OWN_COLLECTIONS = [ROSTERS, AUTHORITIES, UNSHARED, EPOCH];
 const MAX_CONFLICTS = 20;
 
+/** `base` is the document before it was changed without etcd. */
+type Unshared = true | { base: unknown };
 type Change = (current: unknown) => unknown;
 
 /**
@@ -30,12 +34,14 @@ export class SharedJournal implements Journal {
   readonly #queues = new Map<string, Promise<unknown>>();
   readonly #depths = new Map<string, number>();
   #syncing?: Promise<void>;
+  #uploading?: Promise<unknown>;
   #everSynced = false;
 
   constructor(local: Journal, client: EtcdClient, prefix: string, log: Log) {
     this.#local = local;
     this.#log = log;
-    this.#mirror = new Mirror(client, prefix, (path) => this.#adopt(path));
+    const lastSeen = { epoch: local.all<string>(EPOCH).get(EPOCH), writes: local.all<number>(EPOCH).get(WRITES) ?? 0 };
+    this.#mirror = new Mirror(client, prefix, lastSeen, (path) => this.#adopt(path));
     this.#mirror.watch(() => void this.sync());
   }
 
@@ -63,14 +69,15 @@ export class SharedJournal implements Journal {
   ): Promise<boolean> {
     if (OWN_COLLECTIONS.includes(collection)) return this.#local.update(collection, key, change);
     const path = `${collection}/${key}`;
-    const next = change(this.all<Doc>(collection).get(key));
+    const base = this.all<Doc>(collection).get(key);
+    const next = change(base);
     // The queue is joined before the change shows, since whoever hears of it may change the document in turn.
-    const shared = this.#enqueue(path, () => this.#share(path, change as Change));
+    const shared = this.#enqueue(path, () => this.#share(path, change as Change, { base }));
     const saved = this.#local.update(collection, key, () => next);
     return (await shared) || saved.then(() => false);
   }
 
-  /** Catches up with etcd, and hands it what was changed without it. Never rejects. */
+  /** Catches up with etcd, and starts to hand it what was changed without it. Never rejects. */
   sync(): Promise<void> {
     this.#syncing ??= this.#sync().finally(() => {
       this.#syncing = undefined;
@@ -80,46 +87,64 @@ export class SharedJournal implements Journal {
 
   async close(): Promise<void> {
     await Promise.allSettled(this.#queues.values());
+    this.online = false;
     await this.#local.close();
   }
 
   async #sync(): Promise<void> {
     try {
       const readAll = await this.#mirror.pull();
-      const { epoch } = this.#mirror;
-      // An etcd that is new to us, or lost its data, gets the whole folder rather than emptying it.
+      const { epoch, writes } = this.#mirror;
+      // An etcd that is new to us, or lost its data, gets the whole folder rather than emptying it. Nothing here
+      // waits for the disk or the upload: with a large journal, that would cost this instance its clusters.
       if (epoch !== this.all(EPOCH).get(EPOCH)) {
-        await Promise.all(this.#localPaths().map((path) => this.#markUnshared(path)));
-        await this.#local.update(EPOCH, EPOCH, () => epoch);
+        for (const path of this.#localPaths()) {
+          // A base from the old epoch would make a version that was rolled back look like a change.
+          const differs = !isSameDocument(this.#ours(path), this.#mirror.get(path));
+          if (differs) void this.#local.update<Unshared>(UNSHARED, path, () => true);
+        }
+        void this.#local.update(EPOCH, EPOCH, () => epoch);
       }
       if (readAll) for (const path of new Set([...this.#localPaths(), ...this.#mirror.paths()])) this.#adopt(path);
+      void this.#local.update(EPOCH, WRITES, () => writes);
       if (!this.online) this.#log.info("the journal is shared through etcd");
       this.online = true;
-      await pLimit(8).map([...this.all(UNSHARED).keys()], (path) =>
-        this.#enqueue(path, () => this.#share(path, (current) => current)),
-      );
+      this.#uploading ??= this.#upload()
+        .catch((error) => this.#goOffline(error))
+        .finally(() => {
+          this.#uploading = undefined;
+        });
     } catch (error) {
       this.#goOffline(error);
     }
     this.#everSynced = true;
   }
 
-  async #share(path: string, change: Change): Promise<boolean> {
-    const [collection, key] = splitPath(path);
+  #upload(): Promise<unknown> {
+    return pLimit(8).map([...this.all(UNSHARED).keys()], (path) => {
+      const owed = this.online && this.all(UNSHARED).has(path);
+      return owed && this.#enqueue(path, () => this.#share(path, (current) => current, true));
+    });
+  }
+
+  async #share(path: string, change: Change, ifUnshared: Unshared): Promise<boolean> {
     for (let conflicts = 0; this.online && conflicts < MAX_CONFLICTS; conflicts++) {
       const theirs = this.#mirror.get(path);
       // The folder's copy of an unshared document has this change in it already.
-      const unshared = this.all(UNSHARED).has(path);
-      const ours = this.all(collection).get(key);
-      const next = unshared ? mergeDocuments(collection, ours, theirs) : change(theirs);
-      const written = next === theirs || (await this.#mirror.swap(path, next).catch((error) => this.#goOffline(error)));
+      const unshared = this.all<Unshared>(UNSHARED).get(path);
+      const ours = this.#ours(path);
+      const next = unshared
+        ? mergeDocuments(splitPath(path)[0], unshared === true ? undefined : unshared.base, ours, theirs)
+        : change(theirs);
+      const written =
+        isSameDocument(next, theirs) || (await this.#mirror.swap(path, next).catch((error) => this.#goOffline(error)));
       if (!written) continue;
-      if (!unshared) return true;
-      // Changes that queued up behind this one were in the folder's copy too, so the mark stays until the last.
-      if (this.#depths.get(path) === 1) await this.#local.update(UNSHARED, path, () => undefined);
+      // Changes that queued up behind this one are only in the folder's copy, so the mark stays until the last.
+      if (unshared)
+        void this.#local.update(UNSHARED, path, () => (this.#depths.get(path) === 1 ? undefined : { base: ours }));
       return true;
     }
-    await this.#markUnshared(path);
+    await this.#markUnshared(path, ifUnshared);
     return false;
   }
 
@@ -146,13 +171,16 @@ export class SharedJournal implements Journal {
     const sameEpoch = this.#mirror.epoch !== undefined && this.#mirror.epoch === this.all(EPOCH).get(EPOCH);
     if (!sameEpoch || this.#depths.has(path) || this.all(UNSHARED).has(path)) return;
     const theirs = this.#mirror.get(path);
-    void this.#local.update(...splitPath(path), (ours) =>
-      JSON.stringify(ours) === JSON.stringify(theirs) ? ours : theirs,
-    );
+    void this.#local.update(...splitPath(path), (ours) => (isSameDocument(ours, theirs) ? ours : theirs));
   }
 
-  #markUnshared(path: string): Promise<boolean> {
-    return this.#local.update(UNSHARED, path, () => true);
+  #ours(path: string): unknown {
+    const [collection, key] = splitPath(path);
+    return this.all(collection).get(key);
+  }
+
+  #markUnshared(path: string, mark: Unshared): Promise<boolean> {
+    return this.#local.update<Unshared>(UNSHARED, path, (earlier) => earlier ?? mark);
   }
 
   #localPaths(): string[] {

@@ -159,3 +159,16 @@ test("instances split a fleet, and SIGTERM hands a share over", async () => {
   await pair[1].stop();
   await waitFor("the handover", async () => (await pair[0].metrics()).sum("splitguard_cluster_acting") === 8);
 });
+
+test("a hook that reaches the instance that does not act has the other one fence", async () => {
+  const candidate = await a.addStandby();
+  await patroniStore.delete("/service/s/", { prefix: true });
+  await publishScope(patroniStore, "h", candidate, [a, candidate]);
+  const config = { replication: { prefix: "hook" }, rest: { triggers: ["webhook"] } };
+  instances = await Promise.all(["one", "two"].map((name) => join(name, config, { etcd: patroniStore })));
+  const [acting, other] = await roles();
+  const reply = await other.api("/api/v1/hooks/pre-promote", { method: "POST", json: { cluster: "h", wait: 60 } });
+  expect(reply.text).toMatch(/^proceed every other possible writer/);
+  await expect(a.query("SELECT 1")).rejects.toThrow("pg_hba.conf rejects");
+  await waitFor("the acting instance's record", () => acting.log().includes('"event":"fence-verified"'));
+});
