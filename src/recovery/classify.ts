@@ -36,7 +36,7 @@ export interface Judged extends Verdict, Pick<Examined, "transaction" | "rows"> 
 
 const CLEAN: Verdict = { status: "clean" };
 const UNCHECKED: Verdict = { status: "unchecked" };
-const SAME: Verdict = { status: "same", reason: "the survivor has the same result" };
+export const SAME: Verdict = { status: "same", reason: "the survivor has the same result" };
 const REPLAYED: Verdict = { status: "same", reason: "it was replayed before" };
 
 export function receiptOf({ id, position, committedAt }: LostTransaction): string {

@@ -29,7 +29,8 @@ export class Comparison {
   readonly #sink: JudgedSink;
   readonly #databases = new Map<string, Database>();
   readonly #constraints = new Map<Table, Constraints | undefined>();
-  readonly #truncated = new Set<string>();
+  /** Why later changes to a table are held, by database and name. */
+  readonly #barred = new Map<string, string>();
   readonly #spoolDir: string;
   readonly #spooled: string[] = [];
   #continuing = false;
@@ -43,9 +44,14 @@ export class Comparison {
     this.#sink = sink;
   }
 
-  /** Rows loaded after a TRUNCATE that is not replayed would land beside the rows that they replaced. */
-  noteGap({ kind, database, table }: Gap): void {
-    if (kind === "truncate") this.#truncated.add(`${database}/${table}`);
+  /** Rows loaded after a TRUNCATE or DROP that is not replayed would land beside the rows that they replaced. */
+  noteGap({ kind, database, table, vacated }: Gap): void {
+    const bar = (name: string, cause: string) => this.#barred.set(`${database}/${name}`, `it follows ${cause}`);
+    if (table && !this.#survivor && (kind === "ddl" || kind === "rewrite")) {
+      bar(table, `DDL on ${table}, so it must be compared with the survivor first`);
+    }
+    if (table && kind === "truncate") bar(table, `a TRUNCATE of ${table}, which is not replayed`);
+    if (vacated) bar(vacated, `a DROP or RENAME of ${vacated}, which is not replayed`);
   }
 
   async add(transaction: LostTransaction): Promise<void> {
@@ -58,7 +64,7 @@ export class Comparison {
     const obstacle =
       characters > MAX_CALL_CHARACTERS
         ? "its values are over 128 MiB, too large to replay"
-        : this.#afterTruncate(transaction);
+        : this.#afterGap(transaction);
     this.#batch.push({ transaction, obstacle });
     this.#rows += transaction.changes.length;
     this.#characters += characters;
@@ -118,10 +124,9 @@ export class Comparison {
     }
   }
 
-  #afterTruncate({ database, changes }: LostTransaction): string | undefined {
-    if (this.#truncated.size === 0) return undefined;
-    const hit = changes.find(({ table }) => this.#truncated.has(`${database}/${table.schema}.${table.name}`));
-    return hit && `it follows a TRUNCATE of ${hit.table.schema}.${hit.table.name}, which is not replayed`;
+  #afterGap({ database, changes }: LostTransaction): string | undefined {
+    if (this.#barred.size === 0) return undefined;
+    return changes.map(({ table }) => this.#barred.get(`${database}/${table.schema}.${table.name}`)).find(Boolean);
   }
 
   async #database(name: string): Promise<Database> {

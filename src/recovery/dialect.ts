@@ -42,7 +42,7 @@ export interface Survivor {
   check(): Promise<void>;
   /** The receipts that earlier replays left in this database. */
   receipts(database: string): Promise<Set<string>>;
-  /** Undefined when the database, the table or one of its columns is not there. */
+  /** Undefined when the database, the table or one of its columns is not there, or a column has another type. */
   constraints(database: string, table: Table): Promise<Constraints | undefined>;
   /** The row under each key, in the same text form as the lost rows. */
   rows(database: string, table: Table, keys: Values[]): Promise<(Row | undefined)[]>;

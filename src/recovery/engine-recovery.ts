@@ -43,6 +43,8 @@ export interface Gap {
   database?: string;
   /** schema.name. A `truncate` gap holds back every later change to it, so report it in commit order. */
   table?: string;
+  /** schema.name of a table that was dropped or renamed. Later changes under that name are to another table. */
+  vacated?: string;
 }
 
 export interface ExtractSink {
@@ -120,6 +122,8 @@ export interface Constraints {
   sequences: { column: string; sequence: TableName }[];
   /** Triggers and rules that a replay cannot switch off. */
   triggers: { name: string; op: RowChange["op"] }[];
+  /** Constraints that this kind of change could break, and that neither the server nor the replay would test. */
+  untested?: { name: string; op: RowChange["op"] }[];
 }
 
 export interface Column {

@@ -134,6 +134,8 @@ export class Footprints {
       const check = { kind: "no-orphans", foreignKey, values: from.values } as const;
       balance.require({ check, row, counted: foreignKey.child, token }, from.token, -1);
     }
+    const untested = constraints.untested?.find((untested) => untested.op === op);
+    if (untested) row.obstacle = `a replay cannot test ${untested.name}, and might break it`;
     const trigger = constraints.triggers.find((trigger) => trigger.op === op);
     if (trigger) row.obstacle = `${trigger.name} is enabled for replicas too, so a replay would fire it again`;
   }

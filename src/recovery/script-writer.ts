@@ -29,9 +29,10 @@ export class ScriptWriter {
     for (const { change, constraints } of rows) {
       for (const { column, sequence } of constraints?.sequences ?? []) {
         const value = integerIn(change.after, column);
-        if (value === undefined) continue;
+        if (value === undefined || change.before?.[column] === change.after?.[column]) continue;
         const { sequences } = this.#section(database);
-        const name = `${sequence.schema}\0${sequence.name}`;
+        // One range for each order of magnitude, so that an id far out of line does not hide the others.
+        const name = `${sequence.schema}\0${sequence.name}\0${value < 0}\0${value.toString(2).length}`;
         const use = sequences.get(name) ?? { sequence, low: value, high: value };
         if (value < use.low) use.low = value;
         if (value > use.high) use.high = value;

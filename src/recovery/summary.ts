@@ -1,4 +1,4 @@
-import type { Judged, Status, Verdict } from "./classify.ts";
+import { type Judged, SAME, type Status, type Verdict } from "./classify.ts";
 import type { ReplayOutcome } from "./dialect.ts";
 import type { Gap, Row, RowChange, Table } from "./engine-recovery.ts";
 
@@ -34,6 +34,8 @@ export interface Summary {
   tables: TableSummary[];
   /** Why transactions are held back, with how many. */
   held_because: Record<string, number>;
+  /** `same` transactions that were never replayed and hold an update. Both sides may have run `n = n + 1`. */
+  coinciding: number;
   /** Uncompared rows of tables whose constraints the bundle lacks: their replay checks no foreign key, and moves no sequence. */
   unguarded_rows: number;
   gap_count: number;
@@ -79,6 +81,8 @@ export class Tally {
   readonly #gaps: Gap[] = [];
   #gapCount = 0;
   #unguarded = 0;
+  #coinciding = 0;
+  #coincides = false;
   #first: string | undefined;
   #last: string | undefined;
 
@@ -90,7 +94,11 @@ export class Tally {
     const { id, database, committedAt } = transaction;
     this.#first ??= committedAt;
     this.#last = committedAt ?? this.#last;
+    this.#coincides ||=
+      status === "same" && reason === SAME.reason && rows.some(({ change }) => change.op === "update");
     if (!transaction.continues) {
+      if (this.#coincides) this.#coinciding++;
+      this.#coincides = false;
       count(this.#transactions, status);
       if (status === "held" && reason) this.#countReason(reason);
     }
@@ -121,6 +129,7 @@ export class Tally {
       rows: this.#rows,
       tables: [...this.#tables.values()].sort((left, right) => right.total - left.total),
       held_because: Object.fromEntries(this.#reasons),
+      coinciding: this.#coinciding,
       unguarded_rows: this.#unguarded,
       gap_count: this.#gapCount,
       gaps: this.#gaps,

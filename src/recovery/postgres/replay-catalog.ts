@@ -6,6 +6,13 @@ export const TEXT_SETTINGS = `SET client_encoding = 'UTF8'; SET standard_conform
 SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 3;
 SET bytea_output = 'hex'; SET lc_monetary = 'C'; SET xmloption = 'content'; SET array_nulls = on;`;
 
+/** An extension's `=` is found only on the search path. Off it, ltree has none, and citext silently gets that of text. */
+export const FIND_OPERATORS = `DO $$ BEGIN
+  PERFORM set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''),
+    string_agg(DISTINCT opcnamespace::regnamespace::text, ', ')), false)
+  FROM pg_opclass WHERE opcnamespace <> 'pg_catalog'::regnamespace;
+END $$;`;
+
 const columnNames = (table: string, numbers: string) => `(
   SELECT json_agg(attname ORDER BY place) FROM unnest(${numbers}) WITH ORDINALITY AS listed (number, place)
   JOIN pg_attribute ON attrelid = ${table} AND attnum = number)`;
@@ -16,6 +23,8 @@ const columnSet = (table: string, numbers: string) => `(
   FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace WHERE pg_class.oid = ${table})`;
 
 // A partition takes its foreign keys and identity columns from its ancestors.
+// A default such as nextval(...) * 1000 says nothing of where its sequence stands. Given no table, pg_get_expr
+// takes no lock.
 const CONSTRAINTS = `
 WITH tables AS (
   SELECT c.oid, nspname, relname FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
@@ -32,8 +41,11 @@ WITH tables AS (
 ), sequence_columns AS (
   SELECT adrelid AS owner, adnum::int AS number, refobjid AS sequence FROM pg_attrdef d
   JOIN pg_depend ON classid = 'pg_attrdef'::regclass AND objid = d.oid AND refclassid = 'pg_class'::regclass
+  WHERE CASE WHEN strpos(adbin::text, '{VAR ') = 0 THEN pg_get_expr(adbin, 0) END
+    ~ '^[(]*nextval[(].*::regclass[)]+(::[a-z ]+)?$'
   UNION SELECT refobjid, refobjsubid, objid FROM pg_depend
-  WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_class'::regclass AND deptype IN ('a', 'i')
+  WHERE classid = 'pg_class'::regclass AND refclassid = 'pg_class'::regclass AND (deptype = 'i' OR deptype = 'a'
+    AND NOT EXISTS (SELECT FROM pg_attrdef WHERE adrelid = refobjid AND adnum = refobjsubid))
 ), items (owner, list, item) AS (
   SELECT indrelid, 'unique', json_build_object('name', relname, 'deferrable', NOT indimmediate,
     'columns', ${columnNames("indrelid", "(indkey::int2[])[0:indnkeyatts - 1]")})
@@ -51,6 +63,13 @@ WITH tables AS (
   UNION ALL SELECT ev_class, 'triggers', json_build_object('name', rulename, 'op', op)
   FROM pg_rewrite JOIN (VALUES ('3', 'insert'), ('4', 'delete'), ('2', 'update')) AS ops (code, op) ON ev_type::text = code
   WHERE ev_enabled IN ('A', 'R')
+  UNION ALL SELECT indrelid, 'untested', json_build_object('name', relname, 'op', op)
+  FROM pg_index JOIN pg_class i ON i.oid = indexrelid, unnest(ARRAY['insert', 'update']) AS op
+  WHERE NOT indimmediate AND (indisexclusion OR indnullsnotdistinct)
+  UNION ALL SELECT member, 'untested', json_build_object('name', conname, 'op', op)
+  FROM pg_constraint k, LATERAL (VALUES (conrelid, 'insert'), (conrelid, 'update'), (confrelid, 'update'),
+    (confrelid, 'delete')) AS ops (side, op), family
+  WHERE contype = 'f' AND to_jsonb(k) @> '{"conperiod": true, "conenforced": true}' AND ancestor = side
 ), lists AS (
   SELECT owner, json_object_agg(list, items) AS lists
   FROM (SELECT owner, list, json_agg(item) AS items FROM items GROUP BY owner, list) grouped GROUP BY owner

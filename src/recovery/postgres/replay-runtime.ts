@@ -1,4 +1,4 @@
-import { TEXT_SETTINGS } from "./replay-catalog.ts";
+import { FIND_OPERATORS, TEXT_SETTINGS } from "./replay-catalog.ts";
 
 const RECEIPTS_COMMENT = "splitguard replay receipts, format 1";
 
@@ -19,6 +19,8 @@ export const RUNTIME = `${TEXT_SETTINGS}
 SET session_replication_role = replica; -- the effects of triggers and cascades are among the rows already
 SET row_security = off; SET lock_timeout = '900ms'; SET statement_timeout = 0; SET jit = off;
 SET client_min_messages = warning;
+SET default_transaction_isolation = 'read committed'; -- a check must see what was committed while it waited
+${FIND_OPERATORS}
 DO $$ BEGIN
   IF NOT pg_try_advisory_lock(hashtextextended('splitguard replay', 0)) THEN
     RAISE 'another replay is running in this database';
@@ -31,13 +33,19 @@ CREATE TEMP TABLE replay_parts (statements text[], phase int, place serial);
 CREATE TEMP TABLE replay_book (book oid);
 INSERT INTO pg_temp.replay_receipts ${RECEIPTS};
 CREATE PROCEDURE pg_temp.advance(sequence regclass, low numeric, high numeric) LANGUAGE plpgsql AS $$
-DECLARE step numeric; target numeric; upcoming numeric;
+DECLARE step numeric; target numeric; upcoming numeric; bound numeric;
 BEGIN
   IF sequence IS NULL OR current_setting('splitguard.rehearse')::boolean THEN RETURN; END IF;
-  SELECT seqincrement, CASE WHEN seqincrement > 0 THEN high ELSE low END INTO step, target FROM pg_sequence
+  SELECT seqincrement, CASE WHEN seqincrement > 0 THEN high ELSE low END,
+    CASE WHEN seqincrement > 0 THEN seqmax ELSE seqmin END INTO step, target, bound FROM pg_sequence
     WHERE seqrelid = sequence AND CASE WHEN seqincrement > 0 THEN high ELSE low END BETWEEN seqmin AND seqmax;
   IF NOT FOUND THEN RETURN; END IF;
   EXECUTE format('SELECT last_value + is_called::int * $1 FROM %s', sequence) INTO upcoming USING step;
+  -- An id this far ahead was chosen by hand, and following it could use the sequence up.
+  IF (target - upcoming) / step > greatest(10000, (bound - upcoming) / step / 10) THEN
+    RAISE WARNING 'sequence % is not moved as far as %', sequence, target;
+    RETURN;
+  END IF;
   -- The last steps are taken with nextval, which unlike setval cannot move a busy sequence backwards.
   IF (target - upcoming) / step > 10000 THEN
     upcoming := setval(sequence, (upcoming + (floor((target - upcoming) / step) - 1) * step)::bigint) + step;
@@ -74,7 +82,7 @@ BEGIN
 EXCEPTION
   WHEN insufficient_privilege THEN RAISE;
   WHEN raise_exception OR integrity_constraint_violation OR data_exception OR syntax_error_or_access_rule_violation
-    OR invalid_schema_name OR lock_not_available OR transaction_rollback THEN
+    OR invalid_schema_name OR feature_not_supported OR lock_not_available OR transaction_rollback THEN
     RETURN format('statement %s: %s', number, SQLERRM);
 END $$;
 CREATE PROCEDURE pg_temp.replay(id text, line text, depends_on text[], statements text[]) LANGUAGE plpgsql AS $$

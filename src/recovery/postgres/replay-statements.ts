@@ -74,5 +74,12 @@ function checkSql(check: Check): string[] {
 }
 
 function equal(columns: string[], values: Values): string {
-  return columns.map((column, index) => `${identifier(column)} = ${literal(values[index])}`).join(" AND ");
+  return columns.map((column, index) => equality(identifier(column), values[index])).join(" AND ");
+}
+
+/** A composite value cannot be read without its type. The CASE lends it the column's, and is gone before planning. */
+function equality(column: string, value: string | null | undefined): string {
+  return value?.startsWith("(")
+    ? `${column} = CASE WHEN false THEN ${column} ELSE ${literal(value)} END`
+    : `${column} = ${literal(value)}`;
 }

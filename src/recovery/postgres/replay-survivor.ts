@@ -5,15 +5,18 @@ import { joinAddress } from "../../support/address.ts";
 import { messageOf, UserError } from "../../support/errors.ts";
 import type { Survivor, Values } from "../dialect.ts";
 import type { ColumnSet, Constraints, Row, Table, TableName } from "../engine-recovery.ts";
-import { constraintsKey, readConstraints, TEXT_SETTINGS } from "./replay-catalog.ts";
+import { constraintsKey, FIND_OPERATORS, readConstraints, TEXT_SETTINGS } from "./replay-catalog.ts";
 import { identifier, relation } from "./replay-quote.ts";
 import { RECEIPTS } from "./replay-runtime.ts";
 
 const QUERY_TIMEOUT_MS = 600_000;
 const NO_SUCH_DATABASE = "3D000";
+/** A value does not fit the survivor's type or domain, or that has no `=`, like a domain over an enum. */
+const NOT_COMPARABLE = /^(22|23|42883)/;
 const AS_TEXT = { getTypeParser: () => (text: string) => text };
 
-const COLUMN_TYPES = `SELECT attname::text AS name, format_type(atttypid, -1) AS type FROM pg_attribute
+const COLUMN_TYPES = `SELECT attname::text AS name, format_type(atttypid, -1) AS type,
+  format_type(atttypid, atttypmod) AS declared FROM pg_attribute
   WHERE attrelid = to_regclass(format('%I.%I', $1::text, $2::text)) AND attnum > 0 AND NOT attisdropped`;
 
 export async function connectSurvivor(endpoint: Endpoint, database: string | undefined): Promise<pg.Client> {
@@ -27,8 +30,11 @@ export async function connectSurvivor(endpoint: Endpoint, database: string | und
 interface Session {
   client: pg.Client;
   constraints: Record<string, Constraints>;
-  types: Map<string, Map<string, string>>;
+  types: Map<string, ColumnTypes>;
 }
+
+/** A cast to `type` keeps a value whole, where `declared` would cut or round it. */
+type ColumnTypes = Map<string, { type: string; declared: string }>;
 
 export class PostgresSurvivor implements Survivor {
   readonly #endpoint: Endpoint;
@@ -49,7 +55,8 @@ export class PostgresSurvivor implements Survivor {
 
   async constraints(database: string, table: Table): Promise<Constraints | undefined> {
     const types = await this.#types(database, table);
-    if (!table.columns.every(({ name }) => types.has(name))) return undefined;
+    // A column of another type would take a value all the same, and round or reinterpret it.
+    if (!table.columns.every(({ name, type }) => bare(types.get(name)?.declared) === bare(type))) return undefined;
     return (await this.#session(database))?.constraints[constraintsKey(table.schema, table.name)];
   }
 
@@ -83,8 +90,7 @@ export class PostgresSurvivor implements Survivor {
   async #match(database: string, set: ColumnSet, tuples: Values[], exact: boolean, sql: (join: string) => string) {
     const ask = async (asText: boolean) =>
       this.#query(database, sql(await this.#join(database, set, asText)), byColumn(tuples));
-    // A value may not fit the survivor's type, such as an enum label that only the loser had.
-    return ask(exact).catch((error) => (codeOf(error)?.startsWith("22") ? ask(true) : Promise.reject(error)));
+    return ask(exact).catch((error) => (NOT_COMPARABLE.test(codeOf(error) ?? "") ? ask(true) : Promise.reject(error)));
   }
 
   async #join(database: string, set: ColumnSet, exact: boolean): Promise<string> {
@@ -93,18 +99,20 @@ export class PostgresSurvivor implements Survivor {
       set.columns.map((column, index) => spell(column, index + 1)).join(separator);
     const condition = exact
       ? `ROW(${each((column) => `t.${identifier(column)}`)})::text = ROW(${each((_, n) => `asked.c${n}`)})::text`
-      : each((column, n) => `t.${identifier(column)} = asked.c${n}::${types.get(column)}`, " AND ");
+      : each((column, n) => `t.${identifier(column)} = asked.c${n}::${types.get(column)?.type}`, " AND ");
     return `FROM unnest(${each((_, n) => `$${n}::text[]`)}) WITH ORDINALITY AS asked (${each((_, n) => `c${n}`)}, place)
       JOIN ${relation(set)} AS t ON ${condition}`;
   }
 
-  async #types(database: string, { schema, name }: TableName): Promise<Map<string, string>> {
+  async #types(database: string, { schema, name }: TableName): Promise<ColumnTypes> {
     const known = (await this.#session(database))?.types;
     const key = constraintsKey(schema, name);
     let types = known?.get(key);
     if (!types) {
       const columns = await this.#query(database, COLUMN_TYPES, [schema, name]);
-      types = new Map(columns.map(([column, type]) => [column ?? "", type ?? ""]));
+      types = new Map(
+        columns.map(([column, type, declared]) => [column ?? "", { type: type ?? "", declared: declared ?? "" }]),
+      );
       known?.set(key, types);
     }
     return types;
@@ -133,10 +141,15 @@ export class PostgresSurvivor implements Survivor {
     if (!client) return undefined;
     this.#clients.push(client);
     await client.query(
-      `${TEXT_SETTINGS} SET default_transaction_read_only = on; SET row_security = off; SET jit = off`,
+      `${TEXT_SETTINGS} ${FIND_OPERATORS} SET default_transaction_read_only = on; SET row_security = off; SET jit = off`,
     );
     return { client, constraints: await readConstraints(client), types: new Map() };
   }
+}
+
+/** Whether a type is spelled with its schema depends on the session's search path. */
+function bare(type: string | undefined): string | undefined {
+  return type?.replace(/^("([^"]|"")*"|[^".(]+)\./, "").replaceAll('"', "");
 }
 
 function byColumn(tuples: Values[]): Values[] {
