@@ -116,21 +116,21 @@ export function sideFacts({ role, holds_lease, timeline, position_bytes }: Side)
 }
 
 /** What approving does, short enough for a button. */
-export function planTitle({ node, survivor }: Incident, { kind }: Plan): string {
+export function planTitle({ node }: Incident, { kind }: Plan): string {
   return {
     fence: `fence ${node}`,
     release: `let ${node} rejoin`,
     rebuild: `erase and rebuild ${node}`,
-    replay: `replay lost rows on ${survivor ?? "the primary"}`,
+    replay: "replay lost rows on the primary",
   }[kind];
 }
 
-export function approvalEffect({ node, survivor }: Incident, { kind }: Plan): string {
+export function approvalEffect({ node }: Incident, { kind }: Plan): string {
   return {
     fence: `Clients of ${node} are cut off and its commits stop. No data is changed, and the fence can be lifted.`,
     release: `${node} is rewound, which erases its divergent writes. This cannot be undone.`,
     rebuild: `All data on ${node} is erased and copied anew from the primary. This cannot be undone.`,
-    replay: `The lost rows are written to ${survivor ?? "the primary"}, where applications will see them.`,
+    replay: "The lost rows are written to the present primary, where applications will see them.",
   }[kind];
 }
 

@@ -182,10 +182,15 @@ test("the page holds no data, allows no other origin, and needs a role; the audi
     values: {},
     ...more,
   });
-  const findings = [finding("ok"), finding("critical", { check: "is-waived", waived: "known" }), finding("critical")];
+  const findings = [
+    finding("ok"),
+    finding("critical", { check: "is-waived", waived: { reason: "a lab", until: "2030-01-31" } }),
+    finding("critical"),
+  ];
   await page.route("**/api/v1/audit", (route) => route.fulfill({ json: { findings } }));
   await page.getByRole("link", { name: "Audit" }).click();
   await sees(page, "Fix: Raise ttl.");
+  await sees(page, "Waived until 2030-01-31: a lab");
   expect(await page.locator("tbody th").allTextContents()).toEqual(["is-critical", "is-waived", "is-ok"]);
   expect(await page.locator("#injected").count()).toBe(0);
   await button(page, "Sign out").click();

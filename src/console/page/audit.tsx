@@ -13,7 +13,7 @@ interface Finding {
   subject: string;
   message: string;
   fix?: string;
-  waived?: unknown;
+  waived?: { reason: string; until: string };
 }
 
 const gradeOf = ({ severity, waived }: Finding): Grade => (waived ? "waived" : severity);
@@ -60,7 +60,11 @@ function Findings({ findings }: { findings: Finding[] }) {
             <td class="wide">
               {finding.message}
               {finding.fix && finding.severity !== "ok" && <div class="soft">Fix: {finding.fix}</div>}
-              {typeof finding.waived === "string" && <div class="soft">Waived: {finding.waived}</div>}
+              {finding.waived && (
+                <div class="soft">
+                  Waived until {finding.waived.until}: {finding.waived.reason}
+                </div>
+              )}
             </td>
           </tr>
         )}
