@@ -12,12 +12,14 @@ export function obstacleTo(kind: ReconcileKind, facts: Facts): string | undefine
   if (kind === "replay") {
     if (!facts.can.replay) return "no replay login is configured";
     if (leader.name === name && !record.rejoined_at) return `${name} leads, and may still have its own writes`;
+    if (record.led_unseen) return `${name} was promoted without being seen to rewind, so it may have kept its writes`;
     return record.recovery_dir === undefined ? "no lost rows have been recovered" : undefined;
   }
   if (record.rejoined_at) return `${name} has rejoined`;
   if (leader.name === name) return `not-the-leader: ${name} leads`;
   if (facts.can.copy && !(record.evidence === "verified" && record.final)) {
-    return `evidence-first: there is no verified, final copy of ${name}'s log${record.error ? ` (${record.error})` : ""}`;
+    const cause = record.evidence !== "verified" && record.error ? ` (${record.error})` : "";
+    return `evidence-first: there is no verified, final copy of ${name}'s log${cause}`;
   }
   if (kind === "release") {
     if (!facts.fenced) return `${name} is not fenced`;
@@ -27,7 +29,17 @@ export function obstacleTo(kind: ReconcileKind, facts: Facts): string | undefine
   if (!facts.can.copy) return "evidence-first: no evidence login is configured";
   if (!facts.rebuilder) return "no manager can rebuild this node, and recovery.rebuild_command is not set";
   const agentGone = facts.rebuilder === "manager" && !node?.standing?.registered;
-  return agentGone ? `the agent on ${name} is not running` : undefined;
+  return agentGone ? (agentAdvice(facts) ?? `the agent on ${name} is not running`) : undefined;
+}
+
+/** What a person must do for a fenced primary that nothing will demote. None until its log is safe. */
+export function agentAdvice({ incident, record, node, leader, fenced, snapshot }: Facts): string | undefined {
+  const name = incident.node;
+  const stuck = fenced && node?.server?.role === "primary" && node.standing?.registered === false;
+  const safe = record.evidence === "verified" && record.final && record.lost && !record.rejoined_at;
+  if (snapshot.engine !== "postgres" || !stuck || !safe || !leader || leader.name === name) return undefined;
+  const first = record.gaps.length > 0 ? "The evidence is incomplete, so back up its data directory in between. " : "";
+  return `${name} stays a fenced primary until its Patroni runs, and Patroni 4 exits when it is started beside a fenced server. Its log is saved, so stop PostgreSQL on ${name} (pg_ctl stop), then start Patroni. ${first}Patroni then rewinds it`;
 }
 
 /** Nothing demotes this node, but as it has no writes of its own, it can simply be pointed at the leader. */
@@ -39,7 +51,8 @@ export function mustFollow({ can, node, record, incident }: Facts): boolean {
 export function reasonToAsk({ incident, record, mode, hold, snapshot, can }: Facts): string | undefined {
   if (!can.copy) return "no evidence login is configured, so what diverged is unknown and will be lost";
   if (record.gaps.length > 0) return `the evidence is incomplete: ${record.gaps[0]}`;
-  if (!record.lost) return `the evidence could not be read: ${record.error}`;
+  // The error may quote a row, and this goes to Slack.
+  if (!record.lost) return "the evidence could not be read, so what was lost is unknown";
   if (mode !== "auto") return `the mode is ${mode}`;
   if (incident.fence?.kind === "manual") return "the fence was set by hand";
   const held = hold ?? snapshot.leadership?.hold;

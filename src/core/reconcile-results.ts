@@ -79,9 +79,18 @@ export function withCopy(record: Reconciliation, copy: Copy, instance: string, a
 
 type Counts = Record<"total" | "clean" | "same" | "conflict" | "held" | "unchecked", number>;
 
+interface Recovered {
+  transactions: Counts;
+  rows: Counts;
+  gaps: NamedGap[];
+  gap_count: number;
+  /** Updates with the same result on both sides. Only a person can tell a retry from a lost increment. */
+  coinciding?: number;
+}
+
 export function withRecovery(
   record: Reconciliation,
-  { transactions, rows, gaps, gap_count }: { transactions: Counts; rows: Counts; gaps: NamedGap[]; gap_count: number },
+  { transactions, rows, gaps, gap_count, coinciding = 0 }: Recovered,
   recoveryDir: string,
 ): Reconciliation {
   const unfinished =
@@ -98,7 +107,7 @@ export function withRecovery(
     recovery_dir: recoveryDir,
     lost: { transactions: transactions.total, rows: rows.total, conflicts: rows.conflict, held: rows.held },
     outstanding: {
-      transactions: transactions.total - transactions.same,
+      transactions: transactions.total - transactions.same + coinciding,
       replayable: transactions.clean + transactions.unchecked,
     },
     stale: undefined,

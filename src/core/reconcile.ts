@@ -1,7 +1,7 @@
 import { termOf } from "./decide.ts";
 import { fenceMayBeUp, type Incident, type Plan } from "./incident.ts";
 import { isSeen, pictureOf, type SeenNode } from "./picture.ts";
-import { mustFollow, obstacleTo, reasonToAsk } from "./reconcile-plans.ts";
+import { agentAdvice, mustFollow, obstacleTo, reasonToAsk } from "./reconcile-plans.ts";
 import type { ReconcileKind, Reconciliation } from "./reconciliation.ts";
 import type { NodeView } from "./snapshot.ts";
 import { type Facts, follows, type Job, nothingDiverged } from "./standpoint.ts";
@@ -14,6 +14,7 @@ export type ReconcileStep =
   | { do: "copy" | "top-up"; node: SeenNode; survivor: SeenNode }
   | { do: "recover" | "verify" | "upload" }
   | { do: "rejoined" }
+  | { do: "advise"; advice: string }
   | { do: "follow"; leader: SeenNode }
   /** Opens an incident for the node that was the survivor. */
   | { do: "turn-around"; node: NodeView }
@@ -39,7 +40,15 @@ export function nextStep(facts: Facts): ReconcileStep | undefined {
   const copy = copyStep(facts);
   // While a copy is owed, the log on the node is the only one: nothing else may happen.
   if (copy) return ready(facts, copy.do) ? copy : undefined;
-  return endPlan(facts) ?? rejoined(facts) ?? study(facts) ?? carryOut(facts) ?? resolve(facts) ?? offer(facts);
+  return (
+    endPlan(facts) ??
+    rejoined(facts) ??
+    study(facts) ??
+    carryOut(facts) ??
+    resolve(facts) ??
+    offer(facts) ??
+    advise(facts)
+  );
 }
 
 function begin(facts: Facts): ReconcileStep | undefined {
@@ -71,9 +80,12 @@ function deposedSurvivor({ incident, record, node, snapshot, troubled }: Facts):
   const retaken =
     leadership?.trust === "quorum" && leadership.holder === node?.member && node?.server?.role === "primary";
   if (!retaken || !former || record.rejoined_at || record.turned_to || troubled.has(former.name)) return undefined;
-  // On a later timeline than its own it was promoted anew, in an ordinary handover.
-  if (node.server.timeline !== (record.timeline ?? node.server.timeline)) return undefined;
-  const promoted = record.survivor_led || (former.server?.timeline ?? 0) > (node.server.timeline ?? 0);
+  const { timeline } = node.server;
+  const survivorTimeline = Math.max(record.survivor_timeline ?? 0, former.server?.timeline ?? 0);
+  // Once it has been a standby it was promoted anew, in an ordinary handover, and has left its old timeline.
+  if (timeline === undefined || record.released_at) return undefined;
+  if (record.timeline === undefined ? timeline >= survivorTimeline : timeline !== record.timeline) return undefined;
+  const promoted = record.survivor_led || survivorTimeline > timeline;
   // While it still writes, the verdict table decides which of the two is wrong.
   return promoted && !former.server?.writable ? former : undefined;
 }
@@ -81,7 +93,7 @@ function deposedSurvivor({ incident, record, node, snapshot, troubled }: Facts):
 function leadsAgain({ incident, record, leader, fenced, snapshot }: Facts): boolean {
   if (leader?.name !== incident.node || fenced || record.rejoined_at) return false;
   // On another timeline it may have been rewound in between, unseen.
-  const kept = record.timeline === leader.server.timeline;
+  const kept = record.timeline !== undefined && record.timeline === leader.server.timeline;
   return (kept || nothingDiverged(record, incident.node)) && pictureOf(snapshot).writers.length === 1;
 }
 
@@ -189,6 +201,11 @@ function resolve({ incident, record, running, can }: Facts): ReconcileStep | und
   if (can.upload && !uploaded_at && !nothingDiverged(record, incident.node)) return undefined;
   const writes = lost?.transactions === 0 ? "no write was lost" : "its lost writes are on the survivor";
   return { do: "resolve", reason: `${incident.node} has rejoined, and ${writes}` };
+}
+
+function advise(facts: Facts): ReconcileStep | undefined {
+  const advice = facts.record.advised ? undefined : agentAdvice(facts);
+  return advice === undefined ? undefined : { do: "advise", advice };
 }
 
 function offer(facts: Facts): ReconcileStep | undefined {

@@ -44,5 +44,9 @@ export interface Reconciliation {
   /** When its fence came off the demoted node. What the node writes after that belongs to another incident. */
   released_at?: string;
   rejoined_at?: string;
+  /** It came to lead before it was seen to follow the survivor. A replay could double the writes that it kept. */
+  led_unseen?: boolean;
+  /** The person was told how to bring its agent back. */
+  advised?: boolean;
   error?: string;
 }

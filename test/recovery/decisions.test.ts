@@ -1,6 +1,7 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
 import { mayBeForgotten, nextStep } from "../../src/core/reconcile.ts";
+import { outlineOf } from "../../src/core/reconcile-plans.ts";
 import { factsOf } from "../../src/core/standpoint.ts";
 import { postmortem } from "../../src/playbooks/reconcile/postmortem.ts";
 import { TokenTable } from "../../src/recovery/token-table.ts";
@@ -56,7 +57,7 @@ function incidentOf(c) {
       commits: { old: c.commits ?? 1 },
       gaps: c.gaps,
       copied: { survivor: "new", role: c.role, transactions: 5, tries: 1 },
-      timeline: c.timeline ?? 0,
+      timeline: "timeline" in c ? c.timeline : 0,
       survivor_led: c.survivorTimeline !== undefined,
       survivor_timeline: c.survivorTimeline,
       lost: outstanding && { transactions: 1, rows: 1, conflicts: 0, held: 0 },
@@ -65,6 +66,7 @@ function incidentOf(c) {
       offered: c.plan && { [c.plan]: c.term },
       started_plan: c.started ? "p" : undefined,
       rejoined_at: c.rejoined ? at(0) : undefined,
+      ...c.record,
     },
   };
 }
@@ -74,7 +76,7 @@ function stepFor(changes) {
   const node = (name, server) => ({
     name,
     member: name,
-    standing: { registered: true },
+    standing: { registered: c.registered ?? true },
     server: server && { serverId: name, ...server },
   });
   const fence = c.fence && { kind: c.fence, node: "old" };
@@ -84,7 +86,7 @@ function stepFor(changes) {
     writable,
     fence,
     streaming: c.streaming,
-    timeline: c.timelineNow ?? (c.streaming ? 2 : 1),
+    timeline: "timelineNow" in c ? c.timelineNow : c.streaming ? 2 : 1,
     transactions: 5,
   };
   const nodes = [node("old", old), node("new", c.survivor ?? { role: "primary", writable: true, timeline: 2 })];
@@ -92,7 +94,12 @@ function stepFor(changes) {
     factsOf({
       ...c,
       incident: incidentOf(c),
-      snapshot: { cluster: "shop", nodes, leadership: { trust: c.trust, holder: c.holder, term: "now" } },
+      snapshot: {
+        cluster: "shop",
+        engine: "postgres",
+        nodes,
+        leadership: { trust: c.trust, holder: c.holder, term: "now" },
+      },
       wallMs: NOW,
       instance: "here",
       troubled: new Set(),
@@ -158,6 +165,45 @@ test("a node that leads again has deposed its successor only if it is still on i
   const survivor = { role: "standby", timeline: 2 };
   expect(stepFor({ ...leads, survivor })).toMatchObject({ do: "turn-around", node: { name: "new" } });
   expect(stepFor({ ...leads, survivor, timelineNow: 3 })).toEqual({ do: "rejoined" });
+});
+
+test.each([
+  ["whose old timeline was never seen", { timeline: undefined, timelineNow: 3 }],
+  ["that has no timelines", { timeline: undefined, timelineNow: undefined }],
+  ["whose timeline's number is used again", { timeline: 3, timelineNow: 3, record: { released_at: at(0) } }],
+])("a failback to a node %s opens no incident for its successor", (_, changes) => {
+  const survivor = { role: "standby", timeline: changes.timelineNow };
+  const failback = { holder: "old", role: "primary", fence: undefined, survivorTimeline: 2, survivor };
+  expect(stepFor({ ...failback, ...changes })?.do).not.toBe("turn-around");
+});
+
+test("a node that leads again is taken to have kept its writes only where its timeline shows that", () => {
+  const leads = { holder: "old", role: "primary", fence: undefined, survivor: { role: "standby" } };
+  expect(stepFor({ ...leads, timeline: 1 })?.do).toBe("resolve");
+  expect(stepFor({ ...leads, timeline: undefined, timelineNow: undefined })?.do).not.toBe("resolve");
+});
+
+test("nothing is replayed once the node has led without being seen to rewind", () => {
+  const approved = { plan: "replay", rejoined: true, fence: undefined };
+  expect(stepFor(approved)?.do).toBe("replay");
+  expect(stepFor({ ...approved, record: { led_unseen: true } })).toMatchObject({ do: "end-plan", status: "void" });
+});
+
+test("a fenced primary with no agent gets a person told how to bring it back, once, and only when its log is safe", () => {
+  const stuck = { role: "primary", registered: false, outstanding: 0 };
+  expect(stepFor(stuck)).toEqual({ do: "advise", advice: expect.stringMatching(/pg_ctl stop.*then start Patroni/) });
+  expect(stepFor({ ...stuck, plan: "replay", status: "waiting" })?.do).toBe("advise");
+  expect(stepFor({ ...stuck, gaps: ["truncate"] }).advice).toContain("back up its data directory");
+  for (const changes of [{ final: false }, { registered: true }, { record: { advised: true } }]) {
+    expect(stepFor({ ...stuck, ...changes })?.do).not.toBe("advise");
+  }
+});
+
+test("a plan, which goes to Slack, never repeats an error that may quote a row", () => {
+  const incident = incidentOf({ ...USUAL, outstanding: undefined, record: { error: "bad value ann@example.com" } });
+  const { reason } = outlineOf("release", { incident, record: incident.reconciliation, can: { copy: true } });
+  expect(reason).toContain("could not be read");
+  expect(reason).not.toContain("ann@");
 });
 
 test("a rejected release is neither offered again nor done alone", () => {

@@ -109,12 +109,18 @@ export class ReconcilePlaybook implements Reconciler {
       case "rejoined":
         return work.note((record) => {
           record.rejoined_at = isoNow(clock);
+          if (facts.leader?.name === node) record.led_unseen = true;
           if (!follows(facts.node, facts.leader))
             return {
               kind: "rejoined",
               message: `${node} has been a primary again since it was demoted. This incident covers only its earlier writes.`,
             };
           return { kind: "rejoined", message: `${node} streams from ${facts.leader?.name}, with no trace of a fence.` };
+        });
+      case "advise":
+        return work.note((record) => {
+          record.advised = true;
+          return { kind: "agent-needed", message: `${step.advice}.` };
         });
       case "turn-around":
         return this.#turnAround(step.node, facts);

@@ -24,9 +24,6 @@ import { placesOf } from "./places.ts";
 const copying = pLimit(16);
 const decoding = pLimit(2);
 
-const AGENT_ADVICE =
-  "It rejoins once its Patroni runs again. Patroni 4 cannot start beside a fenced server: stop that PostgreSQL first.";
-
 const FAILURES: Record<Job, Note> = {
   copy: { kind: "evidence-failed", message: "The evidence could not be copied, so nothing that erases it will run" },
   "top-up": {
@@ -95,12 +92,10 @@ export class Work {
       const found = record.fork ? `Since the fork at ${record.fork}: ${commits.join(", ")}.` : "Nothing diverged.";
       const gap = record.final && record.gaps[0];
       const message = gap ? `It is incomplete: ${gap}.` : record.fork || record.final ? found : "";
-      const agentGone = engine === "postgres" && node.server.role === "primary" && node.standing?.registered === false;
-      const advice = record.final && agentGone ? ` ${AGENT_ADVICE}` : "";
       return {
         kind: record.final ? "evidence-final" : "evidence-saved",
         message:
-          `Saved ${node.name}'s log ${record.final ? "to its end" : "so far"} in ${bundleDir}. ${message}${advice}`.trim(),
+          `Saved ${node.name}'s log ${record.final ? "to its end" : "so far"} in ${bundleDir}. ${message}`.trim(),
       };
     });
   }
@@ -131,6 +126,8 @@ export class Work {
         summary.acknowledgement_unknown && rows.total > 0 && "Acknowledgement unknown: clients may have retried them.",
         survivor &&
           `Transactions: ${transactions.clean} clean, ${transactions.same} already there, ${transactions.conflict} in conflict, ${transactions.held} held.`,
+        summary.coinciding > 0 &&
+          `${counted(summary.coinciding, "transaction")} updated rows to the same value on both sides, which can hide a lost increment: check the rows marked same, then close the incident.`,
         rehearsal &&
           ("error" in rehearsal
             ? "The rehearsal failed; the report says why."
