@@ -87,3 +87,8 @@ export async function inArena<T extends Trial, Result>(
 export function staggered<Item, Result>(items: Item[], gapMs: number, job: (item: Item) => Promise<Result>) {
   return Promise.all(items.map((item, index) => sleep(index * gapMs + Math.random() * 1000).then(() => job(item))));
 }
+
+/** A finished shard must not load the machine while others are being timed. */
+export async function retire({ nodes }: Shard): Promise<void> {
+  await Promise.all(nodes.map((node) => node.crash()));
+}

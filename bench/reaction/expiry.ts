@@ -1,7 +1,7 @@
 import { recordChanges } from "../../lab/etcd-watch.ts";
 import { type Shard, startLedger } from "../../lab/index.ts";
 import { isQuick, median, printTable, spread, verdict } from "../support/index.ts";
-import { type Arena, inArena, type Side, staggered, type Trial } from "./arena.ts";
+import { type Arena, inArena, retire, type Side, staggered, type Trial } from "./arena.ts";
 import { peerWebhookMs } from "./peer.ts";
 
 const BUDGET_MS = 50;
@@ -30,8 +30,7 @@ async function runTrial(arena: Arena<ExpiryTrial>, trial: ExpiryTrial & { shard:
   await ledger.stop();
 
   const missing = new Set(await ledger.lost(successor.postgres));
-  // A finished shard must not load the machine while others are being timed.
-  await Promise.all(shard.nodes.map((node) => node.crash()));
+  await retire(shard);
   const counted = ledger.acks.filter(({ atMs }) => atMs <= cutOffMs);
   const expiredMs = leaderKey.find(({ value }) => value === undefined)?.atMs ?? Number.NaN;
   return {

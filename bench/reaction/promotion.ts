@@ -1,6 +1,6 @@
 import { type Shard, startLedger } from "../../lab/index.ts";
 import { isQuick, median, printTable, spread, verdict } from "../support/index.ts";
-import { type Arena, inArena, type Side, staggered, type Trial } from "./arena.ts";
+import { type Arena, inArena, retire, type Side, staggered, type Trial } from "./arena.ts";
 import { peerWebhookMs } from "./peer.ts";
 
 /** Milliseconds from pg_promote() to the last acknowledged write, or for the peer to its webhook. */
@@ -20,16 +20,22 @@ async function runTrial({ peerWebhook, splitguard }: Arena<Trial>, { shard, side
     return { side, ms: (ledger.lastAckMs ?? promotedMs) - promotedMs };
   } finally {
     await ledger.stop();
+    await retire(shard);
   }
 }
 
 /** Someone promotes a standby by hand, beside a healthy leader. */
 export async function promotionByHand(): Promise<void> {
   const plan = Array.from(
-    { length: isQuick ? 2 : 14 },
+    { length: isQuick ? 2 : 6 },
     (_, index): Trial => ({ side: index % 2 === 0 ? "splitguard" : "peer", loopWait: 10, ttl: 30, nodes: 2 }),
   );
-  const outcomes = await inArena(plan, (arena) => staggered(arena.trials, 1500, (trial) => runTrial(arena, trial)));
+  const outcomes: { side: Side; ms: number }[] = [];
+  for (let wave = 0; wave < (isQuick ? 1 : 2); wave++) {
+    outcomes.push(
+      ...(await inArena(plan, (arena) => staggered(arena.trials, 3000, (trial) => runTrial(arena, trial)))),
+    );
+  }
   const times = (side: Side) => outcomes.filter((outcome) => outcome.side === side).map(({ ms }) => ms);
   printTable(
     ["from pg_promote() to", "runs", "ms"],
