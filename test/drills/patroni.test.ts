@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { startHaproxy } from "../../lab/haproxy.ts";
 import { Lab, startEtcd, startShard, startSplitguard, waitFor } from "../../lab/index.ts";
 import { startRelay } from "../../lab/relay.ts";
-import { drill, probeLogin } from "./support.ts";
+import { drill, probeLogin, untilDrillable } from "./support.ts";
 
 /** The test polls, on a machine that may be busy. A lease lasts four times as long. */
 const TOLERANCE_SECONDS = 2;
@@ -99,13 +99,7 @@ beforeAll(async () => {
 afterAll(() => lab.stop());
 
 async function run(kind) {
-  await waitFor("the health check to pass", async () => {
-    const { status, text } = await splitguard.api("/api/v1/drills", {
-      json: { kind, cluster: shard.scope, dry_run: true },
-    });
-    if (status !== 200) throw new Error(`${text}\n${splitguard.service.logTail()}`);
-    return true;
-  });
+  await untilDrillable(splitguard, kind, shard.scope);
   const old = await shard.leader();
   const result = await drill(splitguard, kind, shard.scope);
   const own = await ownClock;
@@ -113,7 +107,6 @@ async function run(kind) {
     const said = `${phase}: ${JSON.stringify({ own, result })}`;
     expect(Math.abs(result.seconds[phase] - own[phase]), said).toBeLessThan(TOLERANCE_SECONDS);
   }
-  if (process.env.SHOW) console.log(kind, own, result.seconds, result.writes);
   expect(result).toMatchObject({ node: old.name, successor: shard.nodes.find((node) => node !== old).name });
   expect(result.undo).toBeUndefined();
   return result;

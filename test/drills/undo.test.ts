@@ -4,7 +4,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Lab, SPLITGUARD, startEtcd, startPostgres, startSplitguard, waitFor } from "../../lab/index.ts";
 import { publishScope } from "../support/fleet.ts";
-import { drill, probeLogin } from "./support.ts";
+import { drill, probeLogin, untilDrillable } from "./support.ts";
 
 // The fault is a file, so nothing fails over and a drill waits until it is stopped.
 const lab = new Lab();
@@ -16,14 +16,7 @@ let splitguard;
 
 const drills = async () => (await splitguard.api("/api/v1/drills")).json;
 const refusal = async (...args) => (await splitguard.cli("drill", ...args)).stderr;
-const healthy = () =>
-  waitFor("the health check to pass", async () => {
-    const { status, text } = await splitguard.api("/api/v1/drills", {
-      json: { kind: "freeze", cluster: "s", dry_run: true },
-    });
-    if (status !== 200) throw new Error(text);
-    return true;
-  });
+const healthy = () => untilDrillable(splitguard, "freeze", "s");
 
 async function inject() {
   await healthy();

@@ -1,9 +1,11 @@
 import { afterAll, beforeAll, expect, test } from "vitest";
+import { startHaproxy } from "../../lab/haproxy.ts";
 import {
   Lab,
   loginFor,
   type PatroniNode,
   prepareSplitguard,
+  program,
   type Shard,
   type Splitguard,
   startEtcd,
@@ -15,6 +17,7 @@ import { MYSQL_APP, type Mysql, startMysql, startMysqlShard } from "../../lab/my
 import { mysqlClusterOf, prepareMysqlSplitguard } from "../../lab/mysql-splitguard.ts";
 import { type Monitoring, startShippedMonitoring } from "../../lab/shipped-monitoring.ts";
 import { interpolated, panelQueries } from "../dashboards/panels.ts";
+import { drill, probeLogin, untilDrillable } from "../drills/support.ts";
 import { alerts } from "./shipped.ts";
 
 // One story on one lab, in order: a switchover, then a split-brain, then its fence is undone from the page.
@@ -41,6 +44,18 @@ beforeAll(async () => {
   acting.configure({ alertmanager: { urls: [monitoring.alertmanager.url], labels: externalLabels } });
   const map = lab.write("shard-map.json", "");
   acting.configure({ audit: { interval: "5s" }, routers: [{ name: "map", file: map, converge: true }] });
+  const servers = shard.nodes.map(({ name, postgres, apiUrl }) => ({ name, address: postgres.address, apiUrl }));
+  const { ports } = await startHaproxy(lab, { writes: servers });
+  const switchover = ["-c", shard.nodes[0].configFile, "switchover", "--force", "--candidate", "{candidate}"];
+  acting.configure({
+    drills: {
+      clusters: { [shard.scope]: { through: `127.0.0.1:${ports.writes}` } },
+      login: await probeLogin(lab, (await shard.leader()).postgres),
+      faults: { switchover: { inject: [program("patronictl"), ...switchover] } },
+      command_timeout: "90s",
+      budgets: { client_recovery: "2m", lost_writes: 0 },
+    },
+  });
   await acting.provision(shard);
   await Promise.all([acting.start(), watching.start(), onMysql.start()]);
   await Promise.all([acting.waitWatching(shard), watching.waitWatching(shard), monitoring.prometheus.waitScraped()]);
@@ -52,8 +67,9 @@ const until = (query: string) => waitFor(query, () => hasData(query));
 
 test("N5, N9: a switchover under two scraped instances pages nobody", async () => {
   await until("count(pg_is_in_recovery == 0) == 2");
-  const leader = await shard.switchover();
-  await shard.waitHealthy();
+  await untilDrillable(acting, "switchover", shard.scope);
+  expect(await drill(acting, "switchover", shard.scope)).toMatchObject({ problems: [] });
+  const leader = await shard.waitHealthy();
   await until(`count(pg_is_in_recovery{node="${leader.name}"} == 0) == 2 and count(pg_is_in_recovery == 1) == 4`);
   expect(await hasData('last_over_time(ALERTS{alertstate="firing",severity="critical"}[1h])')).toBe(false);
   expect(monitoring.pager.pages).toEqual([]);
