@@ -1,3 +1,4 @@
+import { EventEmitter } from "node:events";
 import { Agent, type Dispatcher, request } from "undici";
 import { type Tls, tlsOptions } from "../config/fields.ts";
 import { withDeadline } from "./deadline.ts";
@@ -25,22 +26,29 @@ export class HttpClient {
     this.dispatcher = new Agent({
       connect: ownCertificate ? pinned : tls && tlsOptions(tls),
       maxResponseSize: 256 << 20,
+      keepAliveTimeout: 20_000,
     });
   }
 
   /** undici heeds a signal only once it is connected, and a dead host or a full backlog never lets it get that far. */
   call(url: string, call: Call): Promise<Reply> {
-    return withDeadline(this.#send(url, call), call.timeoutMs, new URL(url).host);
+    // undici takes an emitter for a signal, which costs a fraction of an AbortSignal.
+    const signal = Object.assign(new EventEmitter(), { aborted: false });
+    return withDeadline(this.#send(url, call, signal), call.timeoutMs, new URL(url).host).catch((error) => {
+      signal.aborted = true;
+      signal.emit("abort");
+      throw error;
+    });
   }
 
-  async #send(url: string, { method, headers, json, timeoutMs }: Call): Promise<Reply> {
+  async #send(url: string, { method, headers, json }: Call, signal: EventEmitter): Promise<Reply> {
     const hasBody = json !== undefined;
     const response = await request(url, {
       dispatcher: this.dispatcher,
       method: method ?? (hasBody ? "POST" : "GET"),
       headers: hasBody ? { "content-type": "application/json", ...headers } : headers,
       body: hasBody ? JSON.stringify(json) : undefined,
-      signal: AbortSignal.timeout(timeoutMs),
+      signal,
     });
     return { status: response.statusCode, headers: response.headers, text: await response.body.text() };
   }

@@ -28,6 +28,8 @@ async function serve(options: ServeOptions): Promise<void> {
     await configOf(options);
     return print(`${options["config.file"]} is valid.`);
   }
+  // Probes make only short-lived garbage. Sharing its collection between threads costs more CPU than it saves.
+  (await import("node:v8")).setFlagsFromString("--no-parallel-scavenge");
   const [{ default: pino }, { startApp }, { address }] = await Promise.all([
     import("pino"),
     import("../../app.ts"),
