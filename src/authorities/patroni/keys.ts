@@ -14,6 +14,10 @@ export interface ScopeKeys {
   readonly optime?: number;
   /** The members that synchronous mode may promote, when the key names a leader. */
   readonly syncMembers?: readonly string[];
+  /** In quorum mode: how many of the other `syncMembers` must vouch for a candidate. */
+  readonly syncQuorum?: number;
+  /** The cluster's timeline, by the `history` key. */
+  readonly timeline?: number;
   /** Member name to REST URL. */
   readonly failsafe?: Readonly<Record<string, string>>;
   readonly failedOver: boolean;
@@ -36,6 +40,7 @@ const dynamicConfig = z.object({
   pause: flag,
   failsafe_mode: flag,
   synchronous_mode: flag,
+  check_timeline: flag,
   standby_cluster: object
     .catch({})
     .transform(({ host, port, restore_command }) => Boolean(host || port || restore_command)),
@@ -52,7 +57,8 @@ const memberData = z.object({
   tags: object.optional().catch(undefined),
 });
 const status = z.object({ optime: z.coerce.number() });
-const sync = z.object({ leader: z.string().min(1), sync_standby: z.string().nullish() });
+const sync = z.object({ leader: z.string().min(1), sync_standby: z.string().nullish(), quorum: number(0) });
+const history = z.array(z.tuple([z.number()], z.unknown()));
 const failsafe = z.record(z.string(), z.string());
 
 const KEY = /^(.+?)\/(members\/.+|leader|config|status|history|sync|failsafe|initialize)$/;
@@ -77,6 +83,7 @@ export function parseScope(scope: string, keys: readonly StoreKey[]): ScopeKeys 
   const leader = find("leader");
   const settings = read("config", object) ?? {};
   const synced = read("sync", sync);
+  const lastEnded = read("history", history)?.at(-1)?.[0];
   const membersPrefix = `${scope}/members/`;
   return {
     leader: leader && { name: leader.value, createRevision: leader.createRevision, lease: leader.lease },
@@ -89,6 +96,8 @@ export function parseScope(scope: string, keys: readonly StoreKey[]): ScopeKeys 
     optime: read("status", status)?.optime,
     syncMembers:
       synced && [synced.leader, ...(synced.sync_standby ?? "").split(",")].map((name) => name.trim().toLowerCase()),
+    syncQuorum: /^quorum$/i.test(String(settings.synchronous_mode)) ? synced?.quorum : undefined,
+    timeline: lastEnded && lastEnded + 1,
     failsafe: read("failsafe", failsafe),
     failedOver: (find("history")?.value.length ?? 0) > "[]".length,
   };

@@ -15,12 +15,11 @@ export type AgentAnswers = ReadonlyMap<string, AgentAnswer | "silent">;
 export function standingOf(name: string, keys: ScopeKeys, agents: AgentAnswers): Standing {
   const member = keys.members.find((candidate) => candidate.name === name);
   const answer = agents.get(name) ?? "unasked";
-  const watchdogFailed = typeof answer === "object" && answer.watchdogFailed;
   const maxLag = keys.config.maximum_lag_on_failover;
   return {
     registered: member !== undefined,
     agent: typeof answer === "string" ? answer : answer.primary ? "primary" : "other",
-    barredBy: member && (watchdogFailed ? "its required watchdog failed" : barOf(member, keys)),
+    barredBy: member && (ownBarOf(member, agents) ?? syncBarOf(member, keys, agents) ?? clusterBarOf(member, keys)),
     timeline: member?.timeline,
     minPositionBytes: keys.optime === undefined ? undefined : keys.optime - maxLag,
   };
@@ -31,19 +30,39 @@ export function knowsPriority({ agentVersion = "" }: Pick<Member, "agentVersion"
   return !/^([12]\.|3\.[01]\.)/.test(agentVersion);
 }
 
-function barOf(
-  { name, tags = {}, agentVersion }: Member,
-  { config, syncMembers, failsafe }: ScopeKeys,
-): string | undefined {
+/** These also keep a member from vouching for another. */
+function ownBarOf({ name, tags = {}, agentVersion = "" }: Member, agents: AgentAnswers): string | undefined {
+  const answer = agents.get(name);
+  if (typeof answer === "object" && answer.watchdogFailed) return "its required watchdog failed";
   if (tags.nofailover) return "it is tagged nofailover";
-  if (knowsPriority({ agentVersion }) && tags.nofailover === undefined && Number(tags.failover_priority ?? 1) <= 0) {
-    return "its failover_priority is not above 0";
-  }
-  if (config.synchronous_mode && syncMembers && !syncMembers.includes(name.toLowerCase())) {
-    return "it is not a synchronous standby";
-  }
-  if (config.failsafe_mode && failsafe && !(name in failsafe)) return "it is not in the failsafe key";
-  return undefined;
+  const knowsPriority = !/^([12]\.|3\.[01]\.)/.test(agentVersion);
+  const overridden = tags.nofailover !== undefined && tags.nofailover !== null;
+  return knowsPriority && !overridden && Number(tags.failover_priority ?? 1) <= 0
+    ? "its failover_priority is not above 0"
+    : undefined;
+}
+
+function syncBarOf({ name }: Member, keys: ScopeKeys, agents: AgentAnswers): string | undefined {
+  const { config, members, syncMembers, syncQuorum } = keys;
+  if (!config.synchronous_mode || !syncMembers) return undefined;
+  const isSync = (member: string) => syncMembers.includes(member.toLowerCase());
+  if (syncQuorum === undefined) return isSync(name) ? undefined : "it is not a synchronous standby";
+  if (name.toLowerCase() === syncMembers[0]) return undefined;
+  // Any member may win under quorum commit, if enough of the listed ones answer it. The leader to be replaced will not.
+  const voters = members.filter(
+    (other) =>
+      other.name !== name && other.name !== keys.leader?.name && isSync(other.name) && !ownBarOf(other, agents),
+  );
+  const needed = syncQuorum + Number(!isSync(name));
+  return voters.length >= needed ? undefined : "too few synchronous standbys are left to vouch for it";
+}
+
+function clusterBarOf({ name, timeline }: Member, keys: ScopeKeys): string | undefined {
+  const { config, failsafe = {} } = keys;
+  const listed = Object.keys(failsafe);
+  if (config.failsafe_mode && listed.length > 0 && !listed.includes(name)) return "it is not in the failsafe key";
+  const behind = config.check_timeline && timeline !== undefined && timeline < (keys.timeline ?? 0);
+  return behind ? "it is on an earlier timeline, and check_timeline is on" : undefined;
 }
 
 /** A primary in failsafe mode keeps running only while every other member acknowledges it, and they then say so. */
