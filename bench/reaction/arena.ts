@@ -71,6 +71,8 @@ export async function inArena<T extends Trial, Result>(
     };
     const fewAtOnce = pLimit(4);
     const trials = await Promise.all(plan.map((trial) => fewAtOnce(prepare, trial)));
+    // The set-up copied gigabytes without flushing them, and every fsync of a trial would wait behind that.
+    await lab.run(["sync", "--file-system", lab.dir]);
     const peerShards = trials.filter(({ side }) => side === "peer").map(({ shard }) => shard);
     splitguard.configure({ clusters: peerShards.map(({ scope }) => ({ name: scope, mode: "observe" })) });
     const [peerWebhook] = await Promise.all([startPeer(lab, peerShards), splitguard.start()]);

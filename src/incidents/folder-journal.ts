@@ -3,10 +3,12 @@ import pLimit from "p-limit";
 import { withDeadline } from "../support/deadline.ts";
 import { messageOf } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
+import { INCIDENTS } from "./book.ts";
 import { MemoryJournal } from "./journal.ts";
 import { documentFile, readJournal, writeDocument } from "./journal-files.ts";
 
-const WRITE_TIMEOUT_MS = 2000;
+/** A fence waits for its incident. Nothing waits for the rest, whose slowness must not have fences refused. */
+const WRITE_TIMEOUT_MS = { incident: 2000, other: 30_000 };
 const RETRY_MS = 2000;
 
 /** One file per document. */
@@ -48,7 +50,7 @@ export class FolderJournal extends MemoryJournal {
       this.#waiting.delete(file);
       return this.#save(file, collection, key);
     };
-    const write = Promise.resolve(earlier).then(() => (collection === "incidents" ? save() : this.#background(save)));
+    const write = Promise.resolve(earlier).then(() => (collection === INCIDENTS ? save() : this.#background(save)));
     this.#writes.set(file, write);
     void write.then(() => this.#writes.get(file) === write && this.#writes.delete(file));
     return write;
@@ -59,8 +61,9 @@ export class FolderJournal extends MemoryJournal {
   }
 
   async #save(file: string, collection: string, key: string): Promise<boolean> {
+    const timeoutMs = WRITE_TIMEOUT_MS[collection === INCIDENTS ? "incident" : "other"];
     try {
-      await withDeadline(writeDocument(file, key, this.all(collection).get(key)), WRITE_TIMEOUT_MS, "the disk");
+      await withDeadline(writeDocument(file, key, this.all(collection).get(key)), timeoutMs, "the disk");
       this.#unsaved.delete(file);
       this.writable = true;
     } catch (error) {

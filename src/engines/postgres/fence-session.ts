@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import pRetry from "p-retry";
 import pg from "pg";
 import type { Endpoint } from "../../config/logins.ts";
 import type { FenceMarker } from "../../core/snapshot.ts";
@@ -140,7 +141,8 @@ export class PostgresFenceSession implements FenceSession {
       if (trouble && performance.now() > deadlineMs) throw new Error(trouble);
       if (trouble) quiet = { sinceMs: performance.now(), transactions: now.transactions };
       else if (performance.now() - quiet.sinceMs >= QUIET_MS) {
-        await this.#expectRefusal();
+        // A test login can time out on a busy server, which says nothing against the fence.
+        await pRetry(() => this.#expectRefusal(), { retries: 2, minTimeout: 50 });
         return this.#describeVerified(now.prepared);
       }
       await sleep(10);
