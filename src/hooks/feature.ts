@@ -43,9 +43,14 @@ export function hooksFeature(runtime: Runtime): Feature {
 
   async function answer(hook: Hook, name: string, actor: string, waitSeconds: number): Promise<string> {
     const cluster = fleet.get(name);
+    const isElsewhere = !cluster && fleet.has(name);
+    if (isElsewhere) void runtime.requests.add(name, { actor, alert: hook });
     const finding: Finding = cluster
       ? await inquire(runtime, cluster, hook, actor, waitSeconds * 1000)
-      : { kind: "unknown", says: `splitguard knows no cluster ${name}` };
+      : {
+          kind: "unknown",
+          says: isElsewhere ? `another instance watches ${name}` : `splitguard knows no cluster ${name}`,
+        };
     const decision = blocks(name, finding.kind) ? "refuse" : "proceed";
     // A name from the caller never becomes a label.
     const labels = { cluster: cluster?.name ?? "", hook, finding: finding.kind, decision };

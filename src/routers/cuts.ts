@@ -1,5 +1,7 @@
+import { fenceMayBeUp } from "../core/incident.ts";
 import type { NodeView, Snapshot } from "../core/snapshot.ts";
 import type { Journal } from "../incidents/journal.ts";
+import type { Runtime } from "../runtime.ts";
 import type { RouterSettings } from "./config.ts";
 import { getsWrites, type Located, leadsTo } from "./judge.ts";
 import { locate } from "./locate.ts";
@@ -21,7 +23,11 @@ const keyOf = ({ router, cluster, route, node }: Omit<Cut, "closed">) => JSON.st
 
 export const cutsIn = (journal: Journal): Cut[] => [...journal.all<Cut>(CUTS).values()];
 
-export const isInForce = (journal: Journal, cut: Cut) => journal.all(CUTS).has(keyOf(cut));
+/** A record that has outlived its fence must not keep a route closed. */
+export function isInForce({ journal, book }: Runtime, cut: Cut): boolean {
+  const isFenced = book.active(cut.cluster).some((incident) => incident.node === cut.node && fenceMayBeUp(incident));
+  return isFenced && journal.all(CUTS).has(keyOf(cut));
+}
 
 export const saveCut = (journal: Journal, cut: Cut) =>
   journal.update<Cut>(CUTS, keyOf(cut), (before) => ({

@@ -1,5 +1,6 @@
 import { connect } from "node:net";
 import { text } from "node:stream/consumers";
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { parse } from "csv-parse/sync";
 import { splitAddress } from "../support/address.ts";
 import { withDeadline } from "../support/deadline.ts";
@@ -9,13 +10,22 @@ import { eachMove } from "./each-move.ts";
 import type { Destination, Move, Reading, Router } from "./router.ts";
 
 type Settings = NonNullable<RouterSettings["haproxy"]>;
-type Row = Partial<
-  Record<
-    "pxname" | "svname" | "status" | "scur" | "addr" | "bck" | "weight" | `check_${"status" | "code" | "rise"}`,
-    string
-  >
->;
+const COLUMNS = [
+  "pxname",
+  "svname",
+  "status",
+  "scur",
+  "addr",
+  "bck",
+  "weight",
+  "check_status",
+  "check_code",
+  "check_rise",
+] as const;
+type Row = Partial<Record<(typeof COLUMNS)[number], string>>;
 
+/** A large fleet's listing is parsed in slices, so that it never holds up a fence. */
+const ROWS_PER_SLICE = 100;
 /** Every proxy, servers only, every server. */
 const SHOW_SERVERS = "show stat -1 4 -1";
 
@@ -32,9 +42,7 @@ export class Haproxy implements Router {
   }
 
   async read(): Promise<Reading> {
-    const answer = await this.#send(SHOW_SERVERS);
-    if (!answer.startsWith("# pxname,")) throw new Error(`this is not HAProxy's runtime API: ${oneLine(answer)}`);
-    const rows = parse<Row>(answer.slice(2), { columns: true, skip_empty_lines: true, relax_quotes: true });
+    const rows = await rowsOf(await this.#send(SHOW_SERVERS));
     if (rows.length > 0 && rows.every(({ addr }) => !addr))
       throw new Error("HAProxy hides its servers' addresses; the socket needs level operator or admin");
     const backends = new Map<string, Row[]>();
@@ -95,6 +103,18 @@ export class Haproxy implements Router {
       socket.destroy();
     }
   }
+}
+
+async function rowsOf(answer: string): Promise<Row[]> {
+  if (!answer.startsWith("# pxname,")) throw new Error(`this is not HAProxy's runtime API: ${oneLine(answer)}`);
+  const [head = "", ...lines] = answer.slice(2).trim().split("\n");
+  const columns = head.split(",").map((name) => COLUMNS.find((wanted) => wanted === name) ?? false);
+  const rows: Row[] = [];
+  for (let start = 0; start < lines.length; start += ROWS_PER_SLICE) {
+    rows.push(...parse<Row>(lines.slice(start, start + ROWS_PER_SLICE).join("\n"), { columns, relax_quotes: true }));
+    await nextTurn();
+  }
+  return rows;
 }
 
 /** An HTTP check, or any that is failing already. A passing TCP or login check passes on every node. */

@@ -161,7 +161,9 @@ export class RouterWatcher {
   #mayConverge(cluster: ObservedCluster | undefined, node: string): boolean {
     const { holds, journal } = this.#runtime;
     if (!this.#running || !this.settings.converge || !cluster?.link || !this.#actsOn(cluster)) return false;
-    const isCut = cutsIn(journal).some((cut) => cut.cluster === cluster.name && cut.node === node);
+    const isCut = cutsIn(journal).some(
+      (cut) => cut.cluster === cluster.name && cut.node === node && isInForce(this.#runtime, cut),
+    );
     return !isCut && !holds.covering(cluster.name) && !cluster.report?.leadership.hold;
   }
 
@@ -223,7 +225,7 @@ export class RouterWatcher {
       try {
         const ways = await waysTo(this.settings, reading, cut.route, snapshot, node);
         const reopened = ways.filter(getsWrites);
-        if (!isInForce(journal, cut)) continue;
+        if (!isInForce(this.#runtime, cut)) continue;
         if (reopened.length > 0) {
           void saveCut(journal, {
             ...cut,

@@ -109,6 +109,8 @@ async function run(kind) {
   }
   expect(result).toMatchObject({ node: old.name, successor: shard.nodes.find((node) => node !== old).name });
   expect(result.undo).toBeUndefined();
+  // Convergence leaves HAProxy's own checks running, so that it could fail back without splitguard.
+  expect((await haproxy.statuses(shard.scope))[old.name]).toMatch(/^DOWN/);
   return result;
 }
 
