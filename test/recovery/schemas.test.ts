@@ -81,6 +81,11 @@ test("a value is never rounded into a column that has another type on the surviv
   expect([await count("widened"), await count("narrowed")]).toEqual([0, 0]);
 });
 
+test("rows are held when their table's name has passed to another table, but not after other DDL", () => {
+  const tables = ["reloaded", "blue", "green", "granted"];
+  expect(tables.map((table) => statusOf(table))).toEqual(["held", "held", "held", "clean"]);
+});
+
 test("a sequence follows the ids that it gave out, and no others", async () => {
   const next = (sequence: string) => pair.survivor.value("SELECT nextval($1)::int", [sequence]);
   expect([await next("touched_id_seq"), await next("chosen_id_seq"), await next("thousands")]).toEqual([1, 3, 1]);

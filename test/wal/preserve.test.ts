@@ -284,3 +284,13 @@ test("a full disk is refused before anything is written", async () => {
   vi.mocked(statfs).mockRestore();
   await pair.stop();
 });
+
+test("a transaction that was only prepared after the fork is a gap, though nothing was committed", async () => {
+  const pair = await startPair(lab, {}, (loser) => loser.query("CREATE TABLE promised (id int)"));
+  await pair.split();
+  await pair.loser.query("BEGIN; INSERT INTO promised VALUES (1); PREPARE TRANSACTION 'late'");
+  const gaps = [{ kind: "prepared-transaction" }];
+  expect(await pair.preserve()).toMatchObject({ commits: { loser: 0 }, gaps });
+  expect(await pair.extract()).toMatchObject({ gaps });
+  await pair.stop();
+});

@@ -4,7 +4,7 @@ import type { Gap, Preserved, PreserveJob, Progress } from "../../engine-recover
 import { type Capture, catalogPath, LOSER_WAL, unloggedGaps } from "../bundle.ts";
 import { findStart } from "../wal/fork.ts";
 import { historyFork } from "../wal/log.ts";
-import { logGaps, surveySoundLog } from "../wal/survey.ts";
+import { logGaps, preparedGaps, surveySoundLog } from "../wal/survey.ts";
 import { saveBaseBackup } from "./base-backup.ts";
 import { copyUnlogged, readCatalogs, saveCatalog, type UnloggedTable } from "./databases.ts";
 import { BundleFolder } from "./folder.ts";
@@ -177,6 +177,8 @@ class Preservation {
     const survey = fork < log.end ? surveySoundLog(log, start, fork) : undefined;
     const unread = survey ? logGaps(log, survey) : [];
     this.#gaps.push(...unread);
+    // With no commit to its name the bundle is never decoded, and would pass for one in which nothing diverged.
+    if (survey?.commits === 0) this.#gaps.push(...preparedGaps(survey));
     // With part of the log gone, no commit found is not the same as none made.
     if (survey?.commits || (!lostTail && unread.length === 0)) capture.commits[job.loser.node] = survey?.commits ?? 0;
     for (const oid of new Set(survey?.commits ? survey.files.all().map(({ database }) => database) : [])) {

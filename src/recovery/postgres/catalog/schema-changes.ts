@@ -27,6 +27,8 @@ export const materializedViewGap = (table: string): Gap => ({
 export class SchemaChanges {
   readonly #relations = new Map<number, { table: string; rank: number; relkind: string }>();
   readonly #catalogs = new Set<string>();
+  /** The name that each dropped or renamed table had before the transaction. */
+  readonly #vacated = new Map<number, string>();
   #temporary = false;
 
   note(catalog: Catalog, written: Relation, before?: CatalogRow, after?: CatalogRow): void {
@@ -43,14 +45,14 @@ export class SchemaChanges {
   }
 
   gaps(): Gap[] {
-    const relations = [...this.#relations.values()];
+    const relations = [...this.#relations].map(([oid, known]) => ({ ...known, vacated: this.#vacated.get(oid) }));
     const tables = relations.filter(({ relkind }) => relkind !== "i");
     // Indexes come and go with their tables, so they are named only when nothing else is.
     const named = tables.length > 0 ? tables : relations;
-    const gaps: Gap[] = named.map(({ table, rank, relkind }) => {
+    const gaps: Gap[] = named.map(({ table, rank, relkind, vacated }) => {
       if (relkind === "m") return materializedViewGap(table);
       const { event, kind } = EVENTS[rank] ?? EVENTS[0];
-      return { kind, table, message: `${table} was ${event}` };
+      return { kind, table, vacated, message: `${table} was ${event}` };
     });
     const others = [...this.#catalogs].filter(
       (name) => !LARGE_OBJECTS.has(name) && !(this.#temporary && TABLE_PARTS.has(name)),
@@ -65,6 +67,8 @@ export class SchemaChanges {
   }
 
   #noteClass(catalog: Catalog, relation: Relation, before: Relation | undefined, deleted: boolean): void {
+    const vacates = before && (deleted || catalog.nameOf(before) !== catalog.nameOf(relation));
+    if (vacates && !this.#vacated.has(relation.oid)) this.#vacated.set(relation.oid, catalog.nameOf(before));
     const original = relation.relpersistence === "t" ? undefined : catalog.relations.get(relation.relrewrite);
     if (original) this.#add(catalog, original, "rewritten");
     else if (!before) this.#add(catalog, relation, "created");

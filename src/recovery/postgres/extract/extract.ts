@@ -8,7 +8,7 @@ import { Tape } from "../heap/tape.ts";
 import { ScratchServer } from "../text/scratch-server.ts";
 import type { WalLog } from "../wal/log.ts";
 import { LogProblem } from "../wal/reader.ts";
-import { logGaps, type Survey, surveySoundLog } from "../wal/survey.ts";
+import { logGaps, preparedGaps, type Survey, surveySoundLog } from "../wal/survey.ts";
 import { Catalogs } from "./catalogs.ts";
 import { Delivery } from "./delivery.ts";
 import { Gaps } from "./gaps.ts";
@@ -53,7 +53,7 @@ export async function extract(bundleDir: string, sink: ExtractSink, progress: Pr
     });
   }
   const isNew = (gap: Gap) => !capture.gaps.some(({ message }) => message === gap.message);
-  for (const gap of [...unread.filter(isNew), ...preparedGaps(survey)]) gaps.add(gap);
+  for (const gap of [...unread, ...preparedGaps(survey)].filter(isNew)) gaps.add(gap);
   if (survey.oldestLostXid !== undefined) {
     const catalogs = new Catalogs(bundleDir, capture, log, survey, (gap) => gaps.add(gap));
     await decode(log, survey, catalogs, sink, gaps, progress);
@@ -105,14 +105,4 @@ function* upToProblem<Item>(items: Generator<Item>, gaps: Gaps): Generator<Item>
       message: `decoding stopped: ${messageOf(error)}`,
     });
   }
-}
-
-function preparedGaps({ prepared, fork }: Survey): Gap[] {
-  return [...prepared]
-    .filter(([, lsn]) => lsn >= fork)
-    .map(([xid, lsn]) => ({
-      kind: "prepared-transaction",
-      transaction: `${xid}`,
-      message: `transaction ${xid} was prepared at ${formatLsn(lsn)} and never finished; the survivor does not have it`,
-    }));
 }

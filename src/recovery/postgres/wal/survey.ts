@@ -172,3 +172,13 @@ export function logGaps(log: WalLog, { from, fork, problem }: Survey): Gap[] {
   }
   return gaps;
 }
+
+export function preparedGaps({ prepared, fork }: Survey): Gap[] {
+  return [...prepared]
+    .filter(([, lsn]) => lsn >= fork)
+    .map(([xid, lsn]) => ({
+      kind: "prepared-transaction",
+      transaction: `${xid}`,
+      message: `transaction ${xid} was prepared at ${formatLsn(lsn)} and never finished; the survivor does not have it`,
+    }));
+}
