@@ -8,8 +8,9 @@ import { Footprints } from "./footprint.ts";
 import { PRIVATE } from "./outputs.ts";
 import { lookUp } from "./survivor-view.ts";
 
-/** Larger batches save round trips to the survivor, but cost more in garbage collection. */
-const BATCH_ROWS = { compared: 2000, unchecked: 100 };
+/** Small batches die young, which spares the collector. Large ones pay where the survivor is far, or must scan a table. */
+const BATCH_ROWS = { unchecked: 100, quick: 400, slow: 4000 };
+const SLOW_MS = 50;
 const BATCH_CHARACTERS = 8 << 20;
 /** A transaction or part becomes one statement, which must fit in a string and in a server's packet. */
 const MAX_CALL_CHARACTERS = 128 << 20;
@@ -36,6 +37,7 @@ export class Comparison {
   #continuing = false;
   #batch: { transaction: LostTransaction; obstacle?: string }[] = [];
   #rows = 0;
+  #batchRows = BATCH_ROWS.unchecked;
   #characters = 0;
 
   constructor(survivor: Survivor | undefined, spoolDir: string, sink: JudgedSink) {
@@ -68,12 +70,7 @@ export class Comparison {
     this.#batch.push({ transaction, obstacle });
     this.#rows += transaction.changes.length;
     this.#characters += characters;
-    if (
-      part ||
-      this.#rows >= BATCH_ROWS[this.#survivor ? "compared" : "unchecked"] ||
-      this.#characters >= BATCH_CHARACTERS
-    )
-      await this.flush();
+    if (part || this.#rows >= this.#batchRows || this.#characters >= BATCH_CHARACTERS) await this.flush();
   }
 
   async flush(): Promise<void> {
@@ -99,7 +96,9 @@ export class Comparison {
         items.push({ place, transaction, footprint });
       }
       const asked = items.map(({ footprint }) => footprint);
+      const askedAtMs = performance.now();
       const view = this.#survivor && (await lookUp(this.#survivor, name, asked, (row) => classifier.untouched(row)));
+      if (view) this.#batchRows = performance.now() - askedAtMs > SLOW_MS ? BATCH_ROWS.slow : BATCH_ROWS.quick;
       for (const { place, transaction, footprint } of items) {
         const examined = classifier.examine(transaction, footprint, view);
         if (transaction.continues) return this.#spool(examined);
