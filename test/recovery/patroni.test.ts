@@ -28,14 +28,24 @@ beforeAll(async () => {
 });
 afterAll(() => lab.stop());
 
-/** Freezes the leader's agent under a writing client, and waits for the other node to take over. */
-async function splitBrain(mode: string) {
+/** Ends the leader's lease now, which to everyone else looks like its expiry. */
+async function revokeLease() {
+  const fields = await etcd.ctl(["get", `${shard.keyPrefix}leader`, "--write-out=fields"]);
+  await etcd.ctl(["lease", "revoke", BigInt(/"Lease" : (\d+)/.exec(fields)[1]).toString(16)]);
+}
+
+/**
+ * Freezes the leader's agent under a writing client, and waits for the other node to take over. The lease runs out by
+ * itself only where that matters: for a fence at expiry, and for an agent that is to be thawed.
+ */
+async function splitBrain(mode: string, { expire = mode === "auto" } = {}) {
   const loser = await shard.waitHealthy();
   await splitguard.reload({ mode });
   await splitguard.waitWatching(shard);
   const known = (await splitguard.incidents()).map(({ id }) => id);
   const ledger = await startLedger(loser.postgres, { rate: 50 });
   loser.freeze();
+  if (!expire) await revokeLease();
   const survivor = await shard.leader({ not: loser });
   const { id } = await untilIncident(splitguard, "evidence", (one) => !known.includes(one.id) && one.evidence_dir);
   return { id, loser, survivor, ledger };
@@ -57,13 +67,13 @@ async function expectResolvedWithNoTrace({ postgres }: PatroniNode) {
 }
 
 /** Fences, and wakes the agent at once. Resolves with whether the agent then overwrote the leader key. */
-async function fenceThenWake(wake: (node: PatroniNode) => unknown) {
-  const split = await splitBrain("approve");
+async function fenceThenWake(wake: "thaw" | "revive") {
+  const split = await splitBrain("approve", { expire: wake === "thaw" });
   const { id, loser, ledger } = split;
   const early = await untilIncident(splitguard, "counted commits", (one) => one.reconciliation?.commits?.[loser.name]);
   expect(early.reconciliation).toMatchObject({ evidence: "verified", final: false });
   await approveFence(id);
-  await wake(loser);
+  await loser[wake]();
   await ledger.stop();
   const outcome = await waitFor("the agent to act", async () => {
     const metrics = await splitguard.metrics();
@@ -79,13 +89,13 @@ async function closeAll() {
 }
 
 test("S8: thawing Patroni right after the fence loses no evidence, and the rows come back on approval", async () => {
-  let split = await fenceThenWake((node) => node.thaw());
+  let split = await fenceThenWake("thaw");
   if (split.retook) {
     // Patroni 3.0 often does that, from its stale cache. The node then keeps its writes; a new agent never does it.
     expect(await split.ledger.lost((await shard.waitHealthy()).postgres)).toEqual([]);
     expect((await splitguard.incidents()).map(({ node }) => node)).toContain(split.survivor.name);
     await closeAll();
-    split = await fenceThenWake((node) => node.revive());
+    split = await fenceThenWake("revive");
   }
   const { id, loser, survivor, ledger } = split;
   const lost = await ledger.lost(survivor.postgres);
@@ -129,6 +139,7 @@ test("Patroni rebuilds the node on approval, and its rows are replayed from the 
   await approveFence(id);
   await ledger.stop();
   await untilPlan(splitguard, "replay");
+  await untilIncident(splitguard, "advice", ({ events }) => events.some(({ message }) => /pg_ctl stop/.test(message)));
   const oldFile = join(loser.postgres.dataDir, "left-behind");
   writeFileSync(oldFile, "");
   await loser.revive();

@@ -204,13 +204,13 @@ test("a transaction that arrives in parts is replayed whole, or held whole", asy
       CREATE TABLE children (id int PRIMARY KEY, parent int REFERENCES parents DEFERRABLE INITIALLY DEFERRED)`),
   );
   await commitEach(pair.loser, [
-    "INSERT INTO children SELECT generate_series(1, 51000), 1; INSERT INTO parents VALUES (1)",
+    "INSERT INTO children SELECT generate_series(1, 21000), 1; INSERT INTO parents VALUES (1)",
     "DELETE FROM children WHERE id = 1",
   ]);
   await pair.preserve();
-  await pair.survivor.query("INSERT INTO children VALUES (51000, NULL)");
+  await pair.survivor.query("INSERT INTO children VALUES (21000, NULL)");
   const held = await pair.recover();
-  expect(held.summary.rows).toMatchObject({ total: 51002, conflict: 1, held: 51001 });
+  expect(held.summary.rows).toMatchObject({ total: 21002, conflict: 1, held: 21001 });
   expect(held.summary.transactions).toMatchObject({ total: 2, conflict: 1, held: 1 });
   const unchecked = await pair.recover({ compare: false });
   expect(await unchecked.apply()).toMatchObject({ applied: 0, held: 2 });

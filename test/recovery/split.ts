@@ -1,6 +1,6 @@
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
-import { ADMIN, type Lab, type Postgres, postgresBinDir, startPostgres } from "../../lab/index.ts";
+import { ADMIN, Lab, type Postgres, postgresBinDir, startPostgres } from "../../lab/index.ts";
 import { recoveryEngine } from "../../src/recovery/engines.ts";
 import { recover } from "../../src/recovery/recover.ts";
 
@@ -10,7 +10,10 @@ const quiet = () => {};
 const REPLAY_LOGIN = { user: "replayer", password: "replay password" };
 
 /** Two real primaries with a shared past, which `prepare` writes. */
-export async function split(lab: Lab, prepare: (primary: Postgres) => Promise<unknown>) {
+export async function split(owner: Lab, prepare: (primary: Postgres) => Promise<unknown>) {
+  // Only a lab's first server is copied from the cache, and the others wait for initdb.
+  const lab = new Lab();
+  owner.defer(() => lab.stop());
   const loser = await startPostgres(lab, { name: "loser", settings: { wal_keep_size: "1GB" } });
   await loser.query(`CREATE ROLE replayer LOGIN BYPASSRLS PASSWORD '${REPLAY_LOGIN.password}'
     IN ROLE pg_read_all_data, pg_write_all_data; GRANT SET ON PARAMETER session_replication_role TO replayer`);
