@@ -36,9 +36,10 @@ export function obstacleTo(kind: ReconcileKind, facts: Facts): string | undefine
 export function agentAdvice({ incident, record, node, leader, fenced, snapshot }: Facts): string | undefined {
   const name = incident.node;
   const stuck = fenced && node?.server?.role === "primary" && node.standing?.registered === false;
-  const safe = record.evidence === "verified" && record.final && record.lost && !record.rejoined_at;
+  const safe = record.evidence === "verified" && record.final && (record.lost || record.error) && !record.rejoined_at;
   if (snapshot.engine !== "postgres" || !stuck || !safe || !leader || leader.name === name) return undefined;
-  const first = record.gaps.length > 0 ? "The evidence is incomplete, so back up its data directory in between. " : "";
+  const partial = record.gaps.length > 0 || !record.lost;
+  const first = partial ? "The evidence is incomplete, so back up its data directory in between. " : "";
   return `${name} stays a fenced primary until its Patroni runs, and Patroni 4 exits when it is started beside a fenced server. Its log is saved, so stop PostgreSQL on ${name} (pg_ctl stop), then start Patroni. ${first}Patroni then rewinds it`;
 }
 

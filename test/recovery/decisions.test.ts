@@ -104,7 +104,7 @@ function stepFor(changes) {
       instance: "here",
       troubled: new Set(),
       running: new Set(),
-      resting: new Set(),
+      resting: new Set(c.resting),
       can: { copy: true, replay: true, follow: c.follow },
       rebuilder: "manager",
       rebuildAfterMs: 1000,
@@ -194,6 +194,8 @@ test("a fenced primary with no agent gets a person told how to bring it back, on
   expect(stepFor(stuck)).toEqual({ do: "advise", advice: expect.stringMatching(/pg_ctl stop.*then start Patroni/) });
   expect(stepFor({ ...stuck, plan: "replay", status: "waiting" })?.do).toBe("advise");
   expect(stepFor({ ...stuck, gaps: ["truncate"] }).advice).toContain("back up its data directory");
+  const unreadable = { outstanding: undefined, record: { error: "no scratch server" }, resting: ["recover"] };
+  expect(stepFor({ ...stuck, ...unreadable }).advice).toContain("back up its data directory");
   for (const changes of [{ final: false }, { registered: true }, { record: { advised: true } }]) {
     expect(stepFor({ ...stuck, ...changes })?.do).not.toBe("advise");
   }
