@@ -85,6 +85,9 @@ export class Scope {
 
   agentAnswered(member: string, answer: AgentAnswer | "silent", atMs: number): void {
     const last = this.#agents.get(member);
+    // Standbys are busiest just as the lease ends. One slow answer must not cancel the one before it.
+    const vouched = typeof last?.answer === "object" && !last.answer.primary && atMs - last.atMs < URGENT_ANSWER_AGE_MS;
+    if (answer === "silent" && vouched) return;
     this.#agents.set(member, { answer, atMs, sinceMs: last?.answer === answer ? last.sinceMs : atMs });
   }
 
