@@ -71,7 +71,7 @@ groups:
             With no server running, add --direct. With no splitguard at all, as the fencer's login on PostgreSQL:
             PGOPTIONS='-c session_preload_libraries=plpgsql' psql -h HOST -p PORT -U splitguard_fencer -d postgres <<'SQL'
             SHOW splitguard.fence; -- set again whatever "previous" lists
-            SELECT splitguard.sweep();
+            SELECT splitguard.sweep() WHERE current_setting('splitguard.fence', true) <> '';
             ALTER SYSTEM RESET session_preload_libraries;
             ALTER SYSTEM RESET synchronous_standby_names;
             ALTER SYSTEM RESET default_transaction_read_only;
