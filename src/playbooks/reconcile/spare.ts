@@ -12,6 +12,8 @@ let spare: { child: ChildProcess; timer: NodeJS.Timeout } | undefined;
 
 function start(engine: EngineName | undefined): ChildProcess {
   const child = fork(CHILD_MAIN, engine ? [engine] : [], {
+    // In the watchdog's session, the scheduler would take its CPU out of the watchdog's own share.
+    detached: true,
     serialization: "advanced",
     stdio: ["ignore", "ignore", "pipe", "ipc"],
   });
