@@ -1,7 +1,7 @@
 import { recordChanges } from "../../lab/etcd-watch.ts";
-import { type Shard, startLedger } from "../../lab/index.ts";
+import { type Shard, startLedger, waitFor } from "../../lab/index.ts";
 import { isQuick, median, printTable, spread, verdict } from "../support/index.ts";
-import { type Arena, inArena, retire, type Side, staggered, type Trial } from "./arena.ts";
+import { type Arena, inArena, retire, type Side, type Trial } from "./arena.ts";
 import { peerWebhookMs } from "./peer.ts";
 
 const BUDGET_MS = 50;
@@ -13,7 +13,11 @@ const CELLS = ([1, 10] as const).flatMap((loopWait) =>
   (["frozen", "killed"] as const).flatMap((fault) => [false, true].map((failsafe) => ({ loopWait, fault, failsafe }))),
 );
 
-async function runTrial(arena: Arena<ExpiryTrial>, trial: ExpiryTrial & { shard: Shard }): Promise<Outcome> {
+async function runTrial(
+  arena: Arena<ExpiryTrial>,
+  trial: ExpiryTrial & { shard: Shard },
+  onExpiry: () => void,
+): Promise<Outcome> {
   const { shard, fault, side } = trial;
   const old = await shard.leader();
   const leaderKey = await recordChanges(arena.lab, arena.etcd, `${shard.keyPrefix}leader`);
@@ -21,6 +25,7 @@ async function runTrial(arena: Arena<ExpiryTrial>, trial: ExpiryTrial & { shard:
   if (fault === "frozen") old.freeze();
   else await old.kill();
 
+  await waitFor("the lease to expire", () => leaderKey.some(({ value }) => value === undefined)).finally(onExpiry);
   const successor = await shard.leader({ not: old });
   // The peer is given a perfect fence: only what was acknowledged before its webhook arrived counts against it.
   const cutOffMs = side === "peer" ? await peerWebhookMs(arena.peerWebhook, shard) : Number.POSITIVE_INFINITY;
@@ -71,6 +76,18 @@ function report(outcomes: Outcome[]): void {
   console.log(`Median from expiry: ${own} ms against the peer's ${peer} ms, ratio ${(own / peer).toFixed(4)}`);
 }
 
+/** Every shard shares this machine's cores, so each fault waits until the lease before it has run out. */
+async function inTurn(arena: Arena<ExpiryTrial>): Promise<Outcome[]> {
+  const outcomes: Promise<Outcome>[] = [];
+  for (const trial of arena.trials) {
+    await new Promise<void>((onExpiry, fail) => {
+      outcomes.push(runTrial(arena, trial, onExpiry));
+      outcomes.at(-1)?.catch(fail);
+    });
+  }
+  return Promise.all(outcomes);
+}
+
 /** The leader's agent fails while its PostgreSQL keeps committing. */
 export async function leaseExpiry(): Promise<void> {
   const waves = isQuick ? 1 : 6;
@@ -81,9 +98,7 @@ export async function leaseExpiry(): Promise<void> {
       const turn = wave + index + Math.floor(index / 2);
       return { ...cell, side: turn % 2 === 0 ? "splitguard" : "peer" };
     });
-    outcomes.push(
-      ...(await inArena(plan, (arena) => staggered(arena.trials, 1500, (trial) => runTrial(arena, trial)))),
-    );
+    outcomes.push(...(await inArena(plan, inTurn)));
     console.log(`wave ${wave + 1} of ${waves} done`);
   }
   report(outcomes);

@@ -156,7 +156,8 @@ describe.each(FLAVORS)("the fence on %s", (flavor) => {
     const script = engineModule.provisioner.script(odd);
     expect(script).not.toMatch(/p@ss|lab-\w+-password/);
     await engineModule.provisioner.deprovision(endpointOf(server), logins);
-    await expect(server.query("SELECT 1", MONITOR)).rejects.toThrow(/denied/);
+    // MySQL answers an unknown user as if it had a plugin picked at random, which may be one that is not loaded.
+    await expect(server.query("SELECT 1", MONITOR)).rejects.toThrow(/denied|is not loaded/);
     await client(["-h127.0.0.1", `-P${server.port}`, `-u${MYSQL_ADMIN.user}`], script, MYSQL_ADMIN.password);
     expect(await server.value("SELECT 1", { user: "odd", password })).toBe(1);
     await fence();

@@ -85,7 +85,7 @@ export const MUTANTS: readonly Mutant[] = [
     invariant: "evidence-first",
     flaw: "releases a node before its log is copied",
     edits: [
-      ["src/core/reconcile-plans.ts", 'record.evidence === "verified" && record.final', "true"],
+      ["src/core/reconcile-plans.ts", '(record.evidence === "verified" && record.final)', "(true)"],
       ["src/core/reconcile.ts", /if \(copy\) return/, "if (copy && ready(facts, copy.do)) return"],
     ],
     scenario: "rejoin",

@@ -15,7 +15,9 @@ export function reconcileFeature(runtime: Runtime): Feature {
   registerReconcileMetrics(runtime);
   runtime.book.on("event", ({ cluster, reconciliation }, { kind }) => {
     const settings = runtime.fleet.get(cluster)?.settings;
-    if (settings?.logins.evidence && !reconciliation?.final && COPY_FOLLOWS.includes(kind)) keepSpare(settings.engine);
+    if (!settings?.logins.evidence || reconciliation?.final || !COPY_FOLLOWS.includes(kind)) return;
+    // When a zone fails, the next shard's lease is about to run out.
+    if (!runtime.fleet.clusters.some(({ report }) => report?.leadership.lease?.overdue)) keepSpare(settings.engine);
   });
   const tidy = () =>
     forgetOldIncidents(runtime).catch((error) =>
