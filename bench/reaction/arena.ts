@@ -36,7 +36,7 @@ export interface Arena<T extends Trial> {
 /** It starts with the lab's short timings, since a 10 s loop would slow every step of the bootstrap. */
 async function startTrialShard(lab: Lab, etcd: Etcd, trial: Trial): Promise<Shard> {
   const options: ShardOptions = { etcd, nodes: trial.nodes ?? 3, dynamic: { failsafe_mode: trial.failsafe ?? false } };
-  const shard = await startShard(lab, { ...options, ttl: trial.ttl ?? (trial.loopWait === 10 ? 16 : undefined) });
+  const shard = await startShard(lab, { ...options, ttl: trial.ttl ?? (trial.loopWait === 10 ? 21 : undefined) });
   await createLedgerTable((await shard.leader()).postgres);
   if (trial.failsafe) {
     const members = async () => Object.keys(JSON.parse((await etcd.get(`${shard.keyPrefix}failsafe`)) ?? "{}"));

@@ -1,5 +1,6 @@
 import { recordChanges } from "../../lab/etcd-watch.ts";
 import { type Shard, startLedger, waitFor } from "../../lab/index.ts";
+import { messageOf } from "../../src/support/errors.ts";
 import { isQuick, median, printTable, spread, verdict } from "../support/index.ts";
 import { type Arena, inArena, retire, type Side, type Trial } from "./arena.ts";
 import { peerWebhookMs } from "./peer.ts";
@@ -78,14 +79,17 @@ function report(outcomes: Outcome[]): void {
 
 /** Every shard shares this machine's cores, so each fault waits until the lease before it has run out. */
 async function inTurn(arena: Arena<ExpiryTrial>): Promise<Outcome[]> {
-  const outcomes: Promise<Outcome>[] = [];
+  const outcomes: Promise<Outcome | []>[] = [];
   for (const trial of arena.trials) {
-    await new Promise<void>((onExpiry, fail) => {
-      outcomes.push(runTrial(arena, trial, onExpiry));
-      outcomes.at(-1)?.catch(fail);
-    });
+    const giveUp = (error: unknown): [] => {
+      console.log(`${trial.shard.scope} (${trial.side}) gave no result: ${messageOf(error).split("\n")[0]}`);
+      return [];
+    };
+    await new Promise<void>((onExpiry) =>
+      outcomes.push(runTrial(arena, trial, onExpiry).catch(giveUp).finally(onExpiry)),
+    );
   }
-  return Promise.all(outcomes);
+  return (await Promise.all(outcomes)).flat();
 }
 
 /** The leader's agent fails while its PostgreSQL keeps committing. */
