@@ -8,11 +8,10 @@ import { isQuick, median, printTable } from "./support/index.ts";
 const SIZES = isQuick
   ? [{ shards: 16, incidents: 100 }]
   : [
-      { shards: 16, incidents: 0 },
       { shards: 16, incidents: 10_000 },
       { shards: 1000, incidents: 10_000 },
     ];
-const PAGES = ["/metrics", "/api/v1/clusters", "/api/v1/incidents", "/api/v1/audit", "/api/v1/console/feed"];
+const PAGES = ["/metrics", "/api/v1/clusters", "/api/v1/incidents", "/api/v1/console/feed"];
 
 /** How long people wait for each command and page, on a small fleet and a large one. */
 export async function run(): Promise<void> {

@@ -16,7 +16,9 @@ export async function startTrios(lab: Lab, count: number, maxConnections: number
     config: { clusters: [{ name: "c", engine: "postgres", nodes: { a: "127.0.0.1:1" } }] },
   });
   return pLimit(3).map(Array.from({ length: count }), async () => {
-    const primary = await startPostgres(lab, { settings: { max_connections: maxConnections } });
+    // sql_exporter logs in again and again, and would be measured on password hashing.
+    const hba = ["host all all 127.0.0.1/32 trust"];
+    const primary = await startPostgres(lab, { hba, settings: { max_connections: maxConnections } });
     await provisioner.provision(primary);
     return [primary, await primary.addStandby(), await primary.addStandby()];
   });

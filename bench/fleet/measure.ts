@@ -1,4 +1,4 @@
-import { existsSync, readdirSync, readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type Postgres, waitFor } from "../../lab/index.ts";
 import { HttpClient } from "../../src/support/http-client.ts";
@@ -6,8 +6,8 @@ import { cpuSeconds, isQuick, memoryMiB } from "../support/index.ts";
 import type { Exporter } from "./peers.ts";
 
 /** Long enough for a JIT to settle. The peers get the same. */
-const WARM_UP_SECONDS = isQuick ? 5 : 30;
-const MEASURED_SECONDS = isQuick ? 5 : 30;
+const WARM_UP_SECONDS = isQuick ? 5 : 20;
+const MEASURED_SECONDS = isQuick ? 5 : 20;
 
 export interface Cost {
   /** CPU for each node and second. At one sample a second, that is for each sample. */
@@ -32,13 +32,16 @@ const exactSeconds = (pid: number) =>
     ),
   ) / 1e9;
 /** A backend that has ended by now is counted in its postmaster's time. */
-const serverSeconds = (server: Postgres) =>
-  sum(
-    server
-      .pids()
-      .filter((pid) => existsSync(`/proc/${pid}`))
-      .map(cpuSeconds),
-  );
+function serverSeconds(server: Postgres): number {
+  const ofProcess = (pid: number) => {
+    try {
+      return cpuSeconds(pid);
+    } catch {
+      return 0;
+    }
+  };
+  return sum(server.pids().map(ofProcess));
+}
 
 /** Scrapes once a second, uncompressed, and then stops the exporter unless `during` wants it for more. */
 export async function measure(

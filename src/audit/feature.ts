@@ -4,7 +4,8 @@ import { messageOf, UserError } from "../support/errors.ts";
 import { type Finding, SEVERITIES, withWaivers } from "./finding.ts";
 
 /** Leases and agents have been asked by then, and a large fleet has logged in. */
-const FIRST_AUDIT_MS = 30_000;
+const firstAuditMs = (clusters: number) => 30_000 + 1000 * clusters;
+const REQUEST_WAIT_MS = 8000;
 
 /** Audits the fleet now and then, one node at a time, so that it never competes with a fence. */
 export function auditFeature(runtime: Runtime): Feature {
@@ -73,13 +74,14 @@ export function auditFeature(runtime: Runtime): Feature {
   return {
     routes(app) {
       app.get("/api/v1/audit", { config: { access: "viewer" } }, async () => {
-        if (!latest) await auditNow();
-        if (!latest) throw new UserError(`the audit failed: ${failure}`, 503);
+        if (!latest) await Promise.race([auditNow(), clock.sleep(REQUEST_WAIT_MS)]);
+        if (!latest)
+          throw new UserError(running ? "the first audit is still under way" : `the audit failed: ${failure}`, 503);
         return { at: new Date(latest.atMs).toISOString(), error: failure, findings: latest.findings };
       });
     },
-    start: () => schedule(FIRST_AUDIT_MS),
-    reloaded: () => schedule(FIRST_AUDIT_MS),
+    start: () => schedule(firstAuditMs(fleet.size)),
+    reloaded: () => schedule(firstAuditMs(fleet.size)),
     stop: () => clearTimeout(timer),
   };
 }
