@@ -49,7 +49,7 @@ export async function preflight(runtime: Runtime, kind: Kind, name: string): Pro
   if ([monitor, fencer, evidence, replay].some((login) => login?.user === settings.login.user))
     throw refusal("drills.login must be an ordinary login, as splitguard's own get past a fence");
 
-  await cluster.survey();
+  await Promise.all([cluster.sampleAll(), cluster.link?.authority.askAgents(cluster.link.cluster)]);
   const snapshot = await cluster.look();
   const primary = rightfulPrimary(snapshot);
   const picture = pictureOf(snapshot);

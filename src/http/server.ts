@@ -2,6 +2,7 @@ import { Server as HttpsServer } from "node:https";
 import Fastify, { type FastifyError, type FastifyInstance } from "fastify";
 import { z } from "zod";
 import type { Config } from "../config/schema.ts";
+import { renderMetrics } from "../metrics/gauge.ts";
 import type { Runtime } from "../runtime.ts";
 import { messageOf, UserError } from "../support/errors.ts";
 import { mayAccess, type Tokens } from "./auth.ts";
@@ -62,7 +63,7 @@ export function createServer(
   app.get(
     "/metrics",
     { config: { access: () => (runtime.config.web.metrics_need_token ? "viewer" : "open") } },
-    async (_request, reply) => reply.type(runtime.registry.contentType).send(await runtime.registry.metrics()),
+    async (_request, reply) => reply.type(runtime.registry.contentType).send(await renderMetrics(runtime.registry)),
   );
   app.post("/-/reload", { config: { access: "operator" } }, async () => {
     await controls.reload();

@@ -91,12 +91,9 @@ export class ObservedCluster {
     return watch?.server;
   }
 
-  /** Asks every node and agent, and waits for every answer. */
-  async survey(): Promise<void> {
-    await Promise.all([
-      ...[...this.#watches.values()].map((watch) => watch.refresh()),
-      this.link?.authority.askAgents(this.link.cluster),
-    ]);
+  /** Asks every node, and waits for every answer. */
+  async sampleAll(): Promise<void> {
+    await Promise.all([...this.#watches.values()].map((watch) => watch.refresh()));
   }
 
   /** A node's first probe has to log in, and takes one from `logins`. */

@@ -151,8 +151,10 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
     const clusters = this.clusters.filter(({ name }) => only(name));
     const reachable = this.discoveryErrors.size === 0;
     if (reachable) await this.#recalling.map(clusters, (cluster) => cluster.recallFormerPrimaries());
+    await pLimit(64).map(clusters, (cluster) => cluster.sampleAll());
+    // Agents get little time to answer, so they are asked once the logins no longer keep this process busy.
     await Promise.all([
-      pLimit(128).map(clusters, (cluster) => cluster.survey()),
+      pLimit(32).map(clusters, ({ link }) => link?.authority.askAgents(link.cluster)),
       ...this.authorities.map((authority) => authority.askVoters()),
     ]);
     if (reachable) await this.discover();

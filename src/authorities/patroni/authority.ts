@@ -203,5 +203,5 @@ export class PatroniAuthority implements Authority {
 function leasePollMs({ lease }: Scope, scopes: number): number {
   if (!lease) return FLEET_POLL_MS;
   if (lease.remainingSeconds === undefined) return AGENT_POLL_MS;
-  return Math.min(Math.max(FLEET_POLL_MS, scopes * 60), Math.max(250, (lease.remainingSeconds - 3) * 400));
+  return Math.min(Math.max(FLEET_POLL_MS, scopes * 250), Math.max(250, (lease.remainingSeconds - 3) * 400));
 }

@@ -1,11 +1,11 @@
 import { clusterEntry } from "../../config/clusters.ts";
 import type { Config } from "../../config/schema.ts";
-import { perScrape } from "../../metrics/gauge.ts";
 import type { ObservedCluster } from "../../observe/cluster.ts";
 import type { Fleet } from "../../observe/fleet.ts";
 import { routerLayer } from "../../routers/layer.ts";
 import type { Runtime } from "../../runtime.ts";
 import { splitAddress } from "../../support/address.ts";
+import { perTurn } from "../../support/per-turn.ts";
 import type { SQL_LAYER } from "../context.ts";
 import { CommandLayer } from "./command-layer.ts";
 import type { FenceLayer } from "./layer.ts";
@@ -35,7 +35,7 @@ export function layersFor(runtime: Runtime, cluster: ObservedCluster): Layers {
 function uniqueInFleet(fleet: Fleet): NameCheck {
   const known = nameChecks.get(fleet);
   if (known) return known;
-  const hostsByMember = perScrape(() => {
+  const hostsByMember = perTurn(() => {
     const hosts = new Map<string, Set<string>>();
     for (const { member, address } of fleet.clusters.flatMap((cluster) => cluster.snapshot().nodes))
       hosts.set(member, (hosts.get(member) ?? new Set<string>()).add(splitAddress(address).host));
