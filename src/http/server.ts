@@ -1,4 +1,5 @@
 import { Server as HttpsServer } from "node:https";
+import { finished } from "node:stream/promises";
 import Fastify, { type FastifyError, type FastifyInstance } from "fastify";
 import { z } from "zod";
 import type { Config } from "../config/schema.ts";
@@ -8,6 +9,7 @@ import { messageOf, UserError } from "../support/errors.ts";
 import { mayAccess, type Tokens } from "./auth.ts";
 
 const BODY_LIMIT_BYTES = 64 << 10;
+const DRAIN_MS = 3000;
 
 interface Controls {
   tokens(): Tokens;
@@ -47,9 +49,11 @@ export function createServer(
     request.actor = actor;
   });
 
-  app.setErrorHandler((error: FastifyError, request, reply) => {
+  app.setErrorHandler(async (error: FastifyError, request, reply) => {
     const status = error instanceof z.ZodError ? 400 : (error.statusCode ?? 500);
     const limit = `the body is too large: the limit is ${request.routeOptions.bodyLimit} bytes`;
+    // A client that is cut off while it still sends sees a broken pipe, and never the cause.
+    if (status === 413) await finished(request.raw.resume(), { signal: AbortSignal.timeout(DRAIN_MS) }).catch(() => {});
     if (status === 500) runtime.log.error({ route: request.routeOptions.url, error: error.stack }, "a request failed");
     return reply.code(status).send({ error: status === 413 ? limit : messageOf(error) });
   });

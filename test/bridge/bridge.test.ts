@@ -103,6 +103,8 @@ test("E8, E9: peers, retries, Grafana, a restart and a storm of 10,000 make one 
   };
   expect((await post(grafana)).json).toEqual({ looking_at: ["s"] });
   const { id, plan } = await incidentIn(splitguard, b.name, "awaiting_approval");
+  // The API shows a plan at once, and the log only when it is on disk.
+  await waitFor("the plan to be journalled", () => splitguard.log().includes(`as plan ${plan.id}`));
   await splitguard.restart();
   const probes = async () => (await splitguard.metrics()).get("splitguard_probes_total", { result: "succeeded" });
   const before = await probes();
