@@ -39,12 +39,12 @@ const post = (json, token = splitguard.tokenFor("webhook")) =>
   splitguard.api("/webhook/alertmanager", { method: "POST", json, token });
 const open = async () => (await splitguard.incidents()).filter(({ outcome }) => !outcome);
 
+/** The vacancy in between gets a plan of its own, so this waits for the one that follows it. */
 async function newTerm() {
-  const term = async () => (await splitguard.api("/api/v1/clusters/s")).json.authority.term;
-  const before = await term();
   await etcd.delete("/service/s/leader");
   await etcd.put("/service/s/leader", a.name);
-  await waitFor("the new term", async () => ![before, `vacant after ${before}`].includes(await term()));
+  const [{ create_revision }] = JSON.parse(await etcd.ctl(["get", "/service/s/leader", "-w", "json"])).kvs;
+  await waitFor("a plan in the new term", async () => (await open())[0].plan.term === `${create_revision}/${a.name}`);
 }
 
 test("each token can do only what its role allows", async () => {
