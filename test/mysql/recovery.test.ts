@@ -72,7 +72,7 @@ describe.each(FLAVORS)("recovery on %s", (flavor) => {
       CREATE TABLE child (id INT PRIMARY KEY, parent INT, FOREIGN KEY (parent) REFERENCES parent (id) ON DELETE CASCADE);
       CREATE TABLE item (id INT PRIMARY KEY, note VARCHAR(50));
       CREATE TABLE watched (id INT PRIMARY KEY); CREATE TRIGGER noisy BEFORE INSERT ON watched FOR EACH ROW SET @n = 1;
-      CREATE TABLE altered (id INT PRIMARY KEY, a INT, b INT);
+      CREATE TABLE altered (id INT PRIMARY KEY, a INT, b INT); CREATE TABLE swapped LIKE altered;
       INSERT INTO kinds (id, n, ${values.map((_, index) => `c${index}`)}) VALUES (1, 1, ${values.map(([, sql]) => sql)});
       INSERT INTO parent VALUES (1, 'one'), (2, 'two'); INSERT INTO item VALUES (-1, 'first'), (-2, 'second');
       INSERT INTO \`odd \`\`name\` VALUES ('x', 1), ('x', 1), ('X', 1)`);
@@ -208,6 +208,15 @@ describe.each(FLAVORS)("recovery on %s", (flavor) => {
     await loser.query("XA ROLLBACK '-24'");
     expect(rows.map(({ after, status }) => `${after.id} ${status}`)).toEqual(["-21 clean", "-23 clean", "-24 held"]);
     expect(gaps).toEqual(["xa"]);
+  });
+
+  test("a table that gh-ost swaps, with its comments inside the statements, has an unknown layout before", async () => {
+    const { rows, gaps } = await lose(`
+      INSERT INTO swapped VALUES (1, 2, 3);
+      create /* gh-ost */ table _swapped_gho (id INT PRIMARY KEY, b INT, a INT);
+      rename /* gh-ost */ table swapped to _swapped_del, _swapped_gho to swapped`);
+    expect(rows).toMatchObject([{ status: "held", after: { "@1": "1", "@2": "2", "@3": "3" } }]);
+    expect(gaps).toEqual(["unknown-layout", "ddl", "ddl"]);
   });
 
   test("what the log does not tell exactly is a named gap, and is never replayed", async () => {

@@ -6,7 +6,8 @@ import { codecOf } from "./values.ts";
 
 export type Flaw = Pick<Gap, "kind" | "message" | "table">;
 
-const CHANGES_LAYOUT = /\b(ALTER|RENAME|CREATE|DROP)\b[\w\s]*?\bTABLES?\b/i;
+/** Anything may stand between the two words: gh-ost puts a comment there. */
+const mayChangeLayout = (text: string) => /\b(ALTER|RENAME|CREATE|DROP)\b/i.test(text) && /\bTABLES?\b/i.test(text);
 
 /** Turns printed rows into named ones, by the loser's catalog as it was when the log was copied. */
 export class Layouts {
@@ -22,7 +23,7 @@ export class Layouts {
 
   /** To be told of every statement in the log before any row is decoded. */
   noteStatement(ordinal: number, text: string): void {
-    if (CHANGES_LAYOUT.test(text.slice(0, 200))) this.#statements.push({ ordinal, text: text.toLowerCase() });
+    if (mayChangeLayout(text)) this.#statements.push({ ordinal, text: text.toLowerCase() });
   }
 
   /** A value that is not certain is left out, and reported to `flawed`. */
