@@ -44,6 +44,23 @@ test("S13: a former primary that is a cluster of its own is a member, also to a 
   expect(report.standing(DB1)).toEqual({ registered: false, agent: "unasked" });
 });
 
+test("S13: under ClusterNameToAlias a former primary keeps the alias, and is still a member that does not lead", async () => {
+  const { members, leadership } = await open()("old-primary-back-writable", (paths) => {
+    paths["clusters-info"].body[0].ClusterAlias = ALIAS;
+  });
+  expect(members.map(({ name }) => name)).toEqual([DB1, DB2, DB3]);
+  expect(leadership).toMatchObject({ holder: DB2, doubt: undefined });
+});
+
+test("of two co-masters the writable one leads", async () => {
+  const { leadership } = await open()("healthy", (paths) => {
+    const [first, second] = paths[`cluster/alias/${ALIAS}`].body;
+    Object.assign(first, { IsCoMaster: true, ReadOnly: true, MasterKey: second.Key });
+    Object.assign(second, { IsCoMaster: true, ReadOnly: false });
+  });
+  expect(leadership.holder).toBe(DB2);
+});
+
 test("S17: the term and the certainty survive an alias that falls back and returns", async () => {
   const ask = open();
   const { term } = (await ask("after-failover")).leadership;
@@ -77,7 +94,7 @@ test("an operator's downtime is a hold, also on the former primary", async () =>
   );
   expect(onReplica.leadership.hold).toContain("disk swap");
   const onFormer = await open()("after-failover", (paths) => {
-    const body = { ...paths[`master/${ALIAS}`].body, ...downtime, Key: { Hostname: "db1", Port: 3306 } };
+    const body = { ...paths[`cluster/alias/${ALIAS}`].body[0], ...downtime, Key: { Hostname: "db1", Port: 3306 } };
     paths[`master/${DB1}`] = { status: 200, body };
   });
   expect(onFormer.leadership.hold).toContain(DB1);

@@ -31,6 +31,9 @@ const clusters = listOf(z.object({ ClusterName: z.string(), ClusterAlias: z.stri
 const instance = z.object({
   Key: key,
   MasterKey: key,
+  ReplicationDepth: z.number(),
+  IsCoMaster: z.boolean(),
+  ReadOnly: z.boolean(),
   Slave_IO_Running: z.boolean(),
   IsLastCheckValid: z.boolean(),
   PromotionRule: z.string(),
@@ -70,7 +73,8 @@ export class OrchestratorApi {
 
   raftStatus = (url: string) => this.#get(url, "raft-status", raftStatus);
   clusters = (url: string) => this.#get(url, "clusters-info", clusters);
-  master = (url: string, hint: string) => this.#get(url, `master/${encodeURIComponent(hint)}`, instance);
+  /** By a cluster's name. Given an alias, orchestrator would list its whole fleet, and take the first that has it. */
+  master = (url: string, name: string) => this.#get(url, `master/${encodeURIComponent(name)}`, instance);
   instances = (url: string, alias: string) => this.#get(url, `cluster/alias/${encodeURIComponent(alias)}`, instances);
   /** Newest first. */
   recoveries = (url: string, alias: string) =>

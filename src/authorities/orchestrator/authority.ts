@@ -8,7 +8,15 @@ import type { Authority, AuthorityMemory, ClusterReport, Member, ReportListener,
 import type { ClusterInfo, OrchestratorApi } from "./api.ts";
 import type { OrchestratorSettings } from "./config.ts";
 import { askRaft, isSound, leaderAmong, whyNoLeader } from "./raft.ts";
-import { type Judgement, judge, ofPrimaries, overtakenRecovery, type ShardReplies, standingOf } from "./shard.ts";
+import {
+  type Judgement,
+  judge,
+  masterAmong,
+  ofPrimaries,
+  overtakenRecovery,
+  type ShardReplies,
+  standingOf,
+} from "./shard.ts";
 
 const FLEET_POLL_MS = 1000;
 /** As often as orchestrator itself polls. A shard whose listing changes, or whose recovery runs, is read at once. */
@@ -25,7 +33,7 @@ interface Shard {
   judgement: Judgement;
   termSeenAtMs: number;
   askedAtMs: number;
-  /** Its row of clusters-info when it was last read. */
+  /** Its rows of clusters-info when it was last read. */
   listing?: string;
   /** Why the last answer is not trusted. */
   failure?: string;
@@ -148,7 +156,9 @@ export class OrchestratorAuthority implements Authority {
       const aliased = source.clusters.filter(
         ({ ClusterName, ClusterAlias }) => ClusterAlias && ClusterAlias !== ClusterName,
       );
-      const listings = new Map(aliased.map((row) => [row.ClusterAlias, `${row.ClusterName} ${row.CountInstances}`]));
+      const listings = new Map<string, string>();
+      for (const { ClusterAlias: alias, ClusterName, CountInstances } of aliased)
+        listings.set(alias, `${listings.get(alias) ?? ""}${ClusterName} ${CountInstances};`);
       for (const alias of listings.keys()) this.#shard(alias);
       const due = [...this.#shards].filter(
         ([alias, shard]) => shard.failure !== source.failure || isDue(shard, listings.get(alias)),
@@ -190,24 +200,22 @@ export class OrchestratorAuthority implements Authority {
 
   async #repliesOf(alias: string, { url, clusters }: Source): Promise<ShardReplies> {
     const api = this.#api;
-    const [master, instances, recoveries] = await Promise.all([
-      api.master(url, alias),
-      api.instances(url, alias),
-      api.recoveries(url, alias),
-    ]);
+    const [instances, recoveries] = await Promise.all([api.instances(url, alias), api.recoveries(url, alias)]);
     const former = ofPrimaries(recoveries).flatMap(({ AnalysisEntry, SuccessorKey }) => [
       AnalysisEntry.AnalyzedInstanceKey,
       SuccessorKey,
     ]);
     const ours = new Set([...this.#shard(alias).known, ...former]);
+    for (const { Key } of instances) ours.delete(Key);
+    // Under ClusterNameToAlias, a former primary's own cluster is listed with the shard's alias too.
     const apart = clusters.filter(
-      ({ ClusterName, ClusterAlias }) => ClusterAlias === ClusterName && ours.has(ClusterName),
+      ({ ClusterName, ClusterAlias }) => ours.has(ClusterName) && [ClusterName, alias].includes(ClusterAlias),
     );
     const strays = await Promise.all(
       apart.map(async ({ ClusterName: name }) => [name, await api.master(url, name).catch(() => undefined)] as const),
     );
     const stillOurs = strays.filter(([, instance]) => (instance?.SuggestedClusterAlias || alias) === alias);
-    return { master, instances, recoveries, strays: new Map(stillOurs) };
+    return { master: masterAmong(instances), instances, recoveries, strays: new Map(stillOurs) };
   }
 
   /** A host that was reused as the primary of another shard would look like a second writer in this one. */

@@ -18,6 +18,15 @@ export type Judgement = Pick<Leadership, "holder" | "term" | "doubt" | "hold">;
 export const ofPrimaries = (recoveries: readonly Recovery[]) =>
   recoveries.filter(({ AnalysisEntry }) => /^Dead(Co)?Master/.test(AnalysisEntry.Analysis));
 
+/** As orchestrator picks it: a root of the topology, and among co-masters the writable one. */
+export function masterAmong(instances: readonly Instance[]): Instance {
+  const [master] = instances
+    .filter(({ ReplicationDepth, IsCoMaster }) => ReplicationDepth === 0 || IsCoMaster)
+    .sort((a, b) => Number(a.ReadOnly) - Number(b.ReadOnly) || a.ReplicationDepth - b.ReplicationDepth);
+  if (!master) throw new Error("it lists no primary");
+  return master;
+}
+
 /**
  * The recovery that no longer tells who leads, because replicas now follow another primary than its successor.
  * An alias that merely fell back to the failed primary, which nobody follows, is not that.
