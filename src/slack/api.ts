@@ -6,7 +6,12 @@ import type { SlackSettings } from "./config.ts";
 /** Generous, because a post that is given up on may still arrive, and its retry is then a duplicate. */
 const TIMEOUT_MS = 30_000;
 /** Slack's answers for a message that can no longer be edited or replied to. */
-const GONE = ["message_not_found", "thread_not_found", "cant_update_message", "edit_window_closed"];
+const GONE = [
+  ...["message_not_found", "thread_not_found", "cant_update_message", "edit_window_closed"],
+  ...["channel_not_found", "not_in_channel", "is_archived"],
+];
+/** Its answers for content that it will never take. */
+const UNFIT = ["invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long"];
 const NO_MARKUP = { mrkdwn: false, parse: "none", unfurl_links: false, unfurl_media: false } as const;
 
 /** The libraries would print to the terminal, payloads included. Their failures reach us as errors anyway. */
@@ -84,6 +89,5 @@ export class SlackApi {
 /** Slack is there, and said no. */
 export const isRefusal = (error: unknown) => error instanceof WebAPIPlatformError;
 
-export function isGone(error: unknown): boolean {
-  return isRefusal(error) && GONE.includes(error.data.error);
-}
+export const isGone = (error: unknown) => isRefusal(error) && GONE.includes(error.data.error);
+export const isUnfit = (error: unknown) => isRefusal(error) && UNFIT.includes(error.data.error);

@@ -1,7 +1,7 @@
 import type { ConfirmationDialog, KnownBlock, MrkdwnElement, PlainTextElement, SectionBlock } from "@slack/web-api";
 
 /** Slack refuses a whole message when one text is too long. These are its limits, in characters. */
-export const LIMITS = { header: 150, section: 3000, field: 2000, fields: 10, button: 75, confirm: 300, fallback: 1000 };
+export const LIMITS = { header: 150, section: 3000, field: 2000, fields: 10, button: 75, confirm: 300, fallback: 700 };
 
 /** Line breaks and direction marks would let a name pose as another line of the message. */
 const oneLine = (text: string) => text.replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}\p{Cs}]+/gu, " ");

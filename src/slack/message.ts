@@ -31,6 +31,8 @@ const GUARD_MARKS = { pass: "✓", ask: "⚠", refuse: "✗" };
 /** With these, no message nears Slack's 50 blocks. */
 const MAX_STEP_BLOCKS = 20;
 export const EVENTS_PER_REPLY = 20;
+/** Slack does not document its limit on all blocks together, which has been met from about 12,000 characters. */
+const REPLY_CHARACTERS = 10_000;
 
 /** These events end in an error from code that handles rows, which may quote one. */
 const WITHHELD = new Map([
@@ -133,6 +135,18 @@ function decisionButtons(incident: Incident, plan: Plan): Button[] {
       confirm: confirmation("Reject this plan?", rejectionEffect(incident, plan), "Reject"),
     },
   ];
+}
+
+/** In place of a message that Slack will not take. Without the plan on the screen there are no buttons. */
+export function textOnly({ id }: Incident, { text }: Message): Message {
+  return { text: `${text} ${fallback(`Slack refused the details. See: splitguard incidents ${id}`)}`, blocks: [] };
+}
+
+/** As many of the first events as fit one reply, and at least one. */
+export function eventsThatFit(incident: Incident, events: readonly IncidentEvent[]): IncidentEvent[] {
+  const taken = events.slice(0, EVENTS_PER_REPLY);
+  while (taken.length > 1 && JSON.stringify(eventsMessage(incident, taken)).length > REPLY_CHARACTERS) taken.pop();
+  return taken;
 }
 
 /** A reply in the incident's thread. */

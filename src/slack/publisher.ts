@@ -3,9 +3,9 @@ import type { Incident } from "../core/incident.ts";
 import { isVisible } from "../incidents/book.ts";
 import type { Runtime } from "../runtime.ts";
 import { isoNow } from "../support/clock.ts";
-import { isGone, isRefusal, type SlackApi } from "./api.ts";
+import { isGone, isRefusal, isUnfit, type SlackApi } from "./api.ts";
 import type { Message } from "./blocks.ts";
-import { EVENTS_PER_REPLY, eventsMessage, incidentMessage } from "./message.ts";
+import { eventsMessage, eventsThatFit, incidentMessage, textOnly } from "./message.ts";
 import { cursorAt, digestOf, needsAttention, POSTINGS, type Posting, unpostedEvents } from "./postings.ts";
 
 export type PublisherPorts = Pick<Runtime, "book" | "journal" | "clock" | "actsOn" | "config">;
@@ -79,13 +79,15 @@ export class Publisher {
     const [job] = jobs.sort((a, b) => a.debt.refusals - b.debt.refusals || hasPlace(a) - hasPlace(b));
     return this.#attempt(job, async (job) => {
       const { incident, posting } = job;
-      if (!posting.place) {
+      const { place } = posting;
+      if (!place) {
         const { message, digest } = this.#rendered(job);
-        return { place: await this.#api.post(message), digest, announced_at: incident.events.at(-1)?.at };
+        const posted = await deliver(incident, message, (content) => this.#api.post(content));
+        return { place: posted, digest, announced_at: incident.events.at(-1)?.at };
       }
-      const events = unpostedEvents(incident, posting).slice(0, EVENTS_PER_REPLY);
+      const events = eventsThatFit(incident, unpostedEvents(incident, posting));
       const alarming = !incident.outcome && events.some((event) => needsAttention(event, posting));
-      await this.#api.reply(posting.place, eventsMessage(incident, events), alarming);
+      await deliver(incident, eventsMessage(incident, events), (content) => this.#api.reply(place, content, alarming));
       return { thread: events.map(cursorAt).at(-1) };
     });
   }
@@ -94,7 +96,8 @@ export class Publisher {
     const job = this.#jobs().find((job) => job.posting.place && job.posting.digest !== this.#rendered(job).digest);
     return this.#attempt(job, async (job) => {
       const { message, digest } = this.#rendered(job);
-      if (job.posting.place) await this.#api.update(job.posting.place, message);
+      const { place } = job.posting;
+      if (place) await deliver(job.incident, message, (content) => this.#api.update(place, content));
       return { digest, updated_at: isoNow(this.#ports.clock) };
     });
   }
@@ -106,11 +109,11 @@ export class Publisher {
     try {
       await this.#record(id, await send(job));
     } catch (error) {
-      if (!isGone(error)) {
+      if (!isGone(error) || !job.posting.place) {
         refusals = job.debt.refusals + Number(isRefusal(error));
         throw error;
       }
-      // Somebody deleted the message. A new one takes its place.
+      // The message was deleted, or its channel is out of reach. A new one takes its place.
       await this.#ports.journal.update<Posting>(POSTINGS, id, (current) =>
         current?.place?.ts === job.posting.place?.ts ? {} : current,
       );
@@ -156,6 +159,11 @@ export class Publisher {
   #record(id: string, news: Posting): Promise<boolean> {
     return this.#ports.journal.update<Posting>(POSTINGS, id, (current) => ({ ...current, ...news }));
   }
+}
+
+/** Content that Slack refuses would be refused for ever, and nobody would hear of the incident. */
+function deliver<T>(incident: Incident, message: Message, send: (message: Message) => Promise<T>): Promise<T> {
+  return send(message).catch((error) => (isUnfit(error) ? send(textOnly(incident, message)) : Promise.reject(error)));
 }
 
 const hasPlace = ({ posting }: Job) => Number(posting.place !== undefined);

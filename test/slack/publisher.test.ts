@@ -13,9 +13,9 @@ function setUp() {
   const journal = new MemoryJournal();
   const book = new IncidentBook(journal, systemClock, silentLog, () => "00000000");
   const sent: { how: string; text: string; lines: string[]; loud?: boolean }[] = [];
-  const faults = { next: (_how: string, _text: string): string | undefined => undefined };
+  const faults = { next: (_how: string, _text: string, _blocks: unknown[]): string | undefined => undefined };
   const send = async (how: string, { text, blocks }: { text: string; blocks: never[] }, loud?: boolean) => {
-    const error = faults.next(how, text);
+    const error = faults.next(how, text, blocks);
     if (error) throw new WebAPIPlatformError({ ok: false, error });
     const lines = blocks.flatMap(({ text }: { text?: { text: string } }) => text?.text ?? []);
     return { channel: "C1", ts: `${sent.push({ how, text, lines, loud })}` };
@@ -114,6 +114,48 @@ test("a message that Slack refuses holds up no other", async () => {
   await publisher.postNext();
   expect(sent[0]?.text).toContain("plain");
 });
+
+test.each(["msg_blocks_too_long", "invalid_blocks"])("after %s, the question still arrives as text", async (error) => {
+  const { sent, faults, instance, add, note, book } = setUp();
+  const publisher = instance();
+  faults.next = (_how, _text, blocks) => (blocks.length > 0 ? error : undefined);
+  await add("a");
+  await drain(publisher);
+  expect(sent[0]?.text).toMatch(/Needs approval.*splitguard incidents a/);
+  await note("a", "fence-failed");
+  await book.update("a", (draft) => void Object.assign(draft, { survivor: "b" }));
+  await drain(publisher);
+  expect(sent.slice(-2)).toMatchObject([{ how: "reply", loud: true }, { how: "update" }]);
+  expect(publisher.backlog).toBe(0);
+});
+
+test("long events are spread over replies, since Slack also limits a whole message", async () => {
+  const { sent, faults, instance, add, note } = setUp();
+  const publisher = instance();
+  faults.next = (_how, _text, blocks) => (JSON.stringify(blocks).length > 12_000 ? "msg_blocks_too_long" : undefined);
+  await add("a");
+  const errors = Array.from({ length: 20 }, (_, attempt) => `${attempt} ${"no route to host ".repeat(50)}`);
+  for (const error of errors) await note("a", "fence-failed", error);
+  await drain(publisher);
+  expect(sent.filter(({ how }) => how === "reply").flatMap(({ lines }) => lines)).toEqual(["a", ...errors]);
+});
+
+test.each(["is_archived", "channel_not_found"])(
+  "after %s, a message moves to the configured channel",
+  async (error) => {
+    const { sent, faults, instance, add, note } = setUp();
+    const publisher = instance();
+    await add("a");
+    await drain(publisher);
+    faults.next = () => error;
+    await note("a", "plan-proposed");
+    await publisher.postNext();
+    await expect(publisher.postNext()).rejects.toThrow(error);
+    faults.next = () => undefined;
+    await drain(publisher);
+    expect(sent.filter(({ how }) => how === "post")).toHaveLength(2);
+  },
+);
 
 test("a deleted message is posted anew, and a removed incident leaves nothing in the journal", async () => {
   const { sent, faults, instance, add, book, journal } = setUp();
