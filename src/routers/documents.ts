@@ -1,4 +1,4 @@
-import { readFile, stat } from "node:fs/promises";
+import { chown, readFile, stat } from "node:fs/promises";
 import { ConsulClient } from "../authorities/patroni/consul-client.ts";
 import { EtcdClient, type EtcdKeyValue, fromBase64, toBase64 } from "../etcd/client.ts";
 import { withDeadline } from "../support/deadline.ts";
@@ -49,7 +49,11 @@ export function fileDocument(path: string, timeoutMs: number): SharedDocument {
     });
     try {
       if ((await read()) !== before || lost) throw new Outdated();
-      await writeAtomically(path, after);
+      await writeAtomically(
+        path,
+        after,
+        before === undefined ? {} : { tmpfileCreated: (draft) => keepGroup(path, draft) },
+      );
     } finally {
       if (!lost) await release();
     }
@@ -61,6 +65,14 @@ export function fileDocument(path: string, timeoutMs: number): SharedDocument {
     },
     close() {},
   };
+}
+
+/** Only root can keep a file's owner. If its group went too, the router could no longer read it. */
+async function keepGroup(path: string, draft: string): Promise<void> {
+  const { gid, mode } = await stat(path);
+  await chown(draft, -1, gid).catch(() => {
+    if ((mode & 0o044) === 0o040) throw new Error(`${path} would lose its group; add splitguard's user to that group`);
+  });
 }
 
 export function etcdDocument(settings: NonNullable<RouterSettings["etcd"]>, timeoutMs: number): SharedDocument {

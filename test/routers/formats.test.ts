@@ -1,6 +1,7 @@
-import { readFileSync } from "node:fs";
+import { chmodSync, readFileSync, statSync } from "node:fs";
 import { afterAll, expect, test } from "vitest";
-import { Lab } from "../../lab/index.ts";
+import { Lab, repositoryDir } from "../../lab/index.ts";
+import { isRoot } from "../../lab/programs.ts";
 import { fileFields } from "../../src/config/fields.ts";
 import { routersSchema } from "../../src/routers/config.ts";
 import { fileDocument } from "../../src/routers/documents.ts";
@@ -39,6 +40,27 @@ test("a file is replaced only over the text that was read", async () => {
   await first.replace("first");
   await expect(second.replace("second")).rejects.toBeInstanceOf(Outdated);
   expect(readFileSync(`${lab.dir}/map.json`, "utf8")).toBe("first");
+});
+
+test("a replaced file keeps the group through which its reader opens it, or is left alone", async () => {
+  const [SPLITGUARD, READERS] = [61_001, 61_002];
+  chmodSync(lab.mkdir("shared"), 0o777);
+  const path = lab.write("shared/databases.ini", "old", { mode: 0o640 });
+  const prefix = isRoot ? [] : ["sudo", "-n"];
+  const content = async () => (await lab.run(["cat", path], { prefix })).stdout;
+  const replace = (groups: number[]) => {
+    // A first write as root loads the modules, since the checkout may be closed to other users.
+    const script = `const { fileDocument } = await import("${repositoryDir}/dist/routers/documents.js");
+      await (await fileDocument("${path}", 20000).load()).replace("old");
+      (await import("node:fs")).chownSync("${path}", ${SPLITGUARD}, ${READERS});
+      process.setgroups([${groups}]); process.setgid(${SPLITGUARD}); process.setuid(${SPLITGUARD});
+      await (await fileDocument("${path}", 20000).load()).replace("new");`;
+    return lab.run([process.execPath, "--input-type=module", "-e", script], { prefix });
+  };
+  await expect(replace([])).rejects.toThrow("add splitguard's user to that group");
+  expect(await content()).toBe("old");
+  await replace([READERS]);
+  expect([await content(), statSync(path).gid]).toEqual(["new", READERS]);
 });
 
 test("only the host and port of one PgBouncer database change", () => {
