@@ -1,6 +1,7 @@
 # Swaps an EC2 instance's security groups for one that has no ingress on the database port.
 # Security groups leave tracked connections open. This layer is therefore verified only once no client is left,
 # and it has no verify command: that the group is attached does not show that writes have stopped.
+# EC2 refuses this call for an instance that has more than one network interface.
 # Credentials come from the instance role or splitguard's environment, and need ec2:ModifyInstanceAttribute.
 fence_layers:
   - sql

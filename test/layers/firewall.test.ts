@@ -139,7 +139,8 @@ test("IPMI: power off is waited for, the password stays in the environment, and 
     [ "$IPMI_PASSWORD" = 'p@ss word' ] || { echo 'Error: Unable to establish IPMI v2 / RMCP+ session' >&2; exit 1; }
     case \${10} in
       status) echo "Chassis Power is $(cat ${power})" ;;
-      off) echo 'Chassis Power Control: Down/Off' ;;
+      off) [ "$(cat ${power})" = on ] && echo 'Chassis Power Control: Down/Off' || {
+        echo 'Set Chassis Power Control to Down/Off failed: Command not supported in present state' >&2; exit 1; } ;;
       on) echo 'Chassis Power Control: Up/On' ;;
     esac`;
   const layer = { ...example("ipmi"), env: { PATH: standIns(lab, { ipmitool }) } };
@@ -160,6 +161,14 @@ test("IPMI: power off is waited for, the password stays in the environment, and 
   lab.write("power", "on");
   await postgres.start();
   expect(readFileSync(log, "utf8") + splitguard.log()).not.toContain("p@ss");
+
+  // Some BMCs refuse to power off a host that is off.
+  await order("unfence");
+  await postgres.crash();
+  lab.write("power", "off");
+  expect((await order("fence")).json).toMatchObject({ state: "fenced", fence: { verified_by: "ipmi" } });
+  lab.write("power", "on");
+  await postgres.start();
 });
 
 test("S14: with no free slot and no standing session, the next layer fences", async () => {

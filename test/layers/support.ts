@@ -19,7 +19,9 @@ export function standIns(lab: Lab, scripts: Record<string, string>): string {
 
 /** The nftables example, with an ssh that hands its words to a shell in the host's namespace, as sshd would. */
 export function nftablesLayer(lab: Lab, hosts: NetHost[], exempt: string[] = []) {
-  const remote = standIns(lab, { sudo: `shift; PATH="${EXAMPLES}:/usr/sbin:/sbin:$PATH" exec "$@"` });
+  // As on RHEL, this sudo does not search /usr/local/sbin.
+  const sudo = `path=$2; shift 2; PATH=/sbin:/bin:/usr/sbin:/usr/bin exec "${EXAMPLES}\${path#/usr/local/sbin}" "$@"`;
+  const remote = standIns(lab, { sudo });
   const routes = hosts.map(
     ({ host, rootPrefix }) => `fence@${host}) exec ${rootPrefix.join(" ")} env PATH="${remote}" sh -c "$*" ;;`,
   );

@@ -65,7 +65,7 @@ export class CommandLayer implements FenceLayer {
       // The last sample may be from just before a partition, which must not pass for the command's effect.
       const seenBefore = inSight && (await lookout.takePosition());
       this.#started.set(node.address, true);
-      await this.#run(this.#settings.apply, values);
+      await this.#change(this.#settings.apply, values);
       const { verified, says } = await this.#untilVerified(async () => {
         const confirmation = await this.#confirmation(values);
         return judge({ seenBefore, confirmation, ...(await lookout.look()) });
@@ -85,7 +85,7 @@ export class CommandLayer implements FenceLayer {
     // Commands that could not even be formed have left nothing to undo.
     if (this.#started.get(node.address) === false && this.obstacle(snapshot, node)) return;
     const values = this.#valuesFor(snapshot, node);
-    await this.#run(this.#settings.undo, values);
+    await this.#change(this.#settings.undo, values);
     const { verified, says } = await this.#untilVerified(async () => {
       const confirmation = await this.#confirmation(values);
       const stillUp = confirmation !== undefined && confirmation.objection === undefined;
@@ -145,6 +145,14 @@ export class CommandLayer implements FenceLayer {
     } catch (error) {
       return { objection: messageOf(error) };
     }
+  }
+
+  /** Some programs fail when there is nothing left to do. The effect is verified all the same. */
+  async #change(command: readonly string[], values: PlaceholderValues): Promise<void> {
+    const { harmless_error: harmless } = this.#settings;
+    await this.#run(command, values).catch((error) => {
+      if (harmless === undefined || !messageOf(error).includes(harmless)) throw error;
+    });
   }
 
   #run(command: readonly string[], values: PlaceholderValues): Promise<string> {

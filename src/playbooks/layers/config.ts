@@ -48,6 +48,7 @@ const commandLayerSchema = (fields: FileFields) =>
       undo: command,
       verify: command.optional(),
       verify_output: z.string().trim().min(1).optional(),
+      harmless_error: z.string().trim().min(1).optional(),
       timeout: wait,
       verify_timeout: wait,
       recheck_interval: duration.prefault("30s"),
@@ -57,7 +58,8 @@ const commandLayerSchema = (fields: FileFields) =>
     })
     .superRefine((layer, context) => {
       const complain = (path: string[], message: string) => context.addIssue({ code: "custom", path, message });
-      if (layer.verify_output !== undefined && !layer.verify) complain(["verify_output"], "needs a verify command");
+      for (const key of ["verify_output", "harmless_error"] as const)
+        if (layer[key] !== undefined && !layer.verify) complain([key], "needs a verify command");
       const perNode = placeholdersOf([...layer.apply, ...layer.undo, ...(layer.verify ?? [])]).filter(
         (name) => !NODE_FACTS.includes(name) && !Object.hasOwn(layer.values, name),
       );
