@@ -12,10 +12,12 @@ FROM node:22-bookworm-slim
 ARG POSTGRES_VERSIONS="15 16 17 18"
 # What your fence layers run, and the binlog reader for MySQL or MariaDB.
 ARG EXTRA_PACKAGES="openssh-client"
+ARG DEBIAN_FRONTEND=noninteractive
 RUN apt-get update \
  && apt-get install -y --no-install-recommends ca-certificates curl gnupg postgresql-common tini \
  && /usr/share/postgresql-common/pgdg/apt.postgresql.org.sh -y \
- && echo "create_main_cluster = false" >> /etc/postgresql-common/createcluster.conf \
+ && mkdir -p /etc/postgresql-common/createcluster.d \
+ && echo "create_main_cluster = false" > /etc/postgresql-common/createcluster.d/none.conf \
  && apt-get install -y --no-install-recommends $(printf 'postgresql-%s ' $POSTGRES_VERSIONS) $EXTRA_PACKAGES \
  && rm -rf /var/lib/apt/lists/* \
  && install -d -o node -g node -m 0700 /var/lib/splitguard

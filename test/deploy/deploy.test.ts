@@ -34,6 +34,12 @@ test("all that the Dockerfile copies exists, and is let into the build", () => {
   );
 });
 
+test("the image's packages install without a question, which would hang the build", () => {
+  const dockerfile = read("deploy/Dockerfile");
+  expect(dockerfile).toMatch(/^ARG DEBIAN_FRONTEND=noninteractive$.*apt-get install/ms);
+  expect(dockerfile).not.toContain("createcluster.conf");
+});
+
 describe("the Helm chart", () => {
   const chart = pathOf("deploy/helm/splitguard");
   const replicated = {

@@ -4,6 +4,7 @@ image:
   # By default the chart's appVersion.
   tag: ""
   pullPolicy: IfNotPresent
+  # As in [{ name: registry }].
   pullSecrets: []
 
 # More than one needs `config.replication` and `config.token_file`.
