@@ -1,6 +1,6 @@
 import type { Board } from "./board.ts";
 import { bands, figure, graph, listing } from "./panels.ts";
-import { COVER, HEALTH, PAUSED, PRIMARIES, QUORUM, queries, UP, VOTERS } from "./queries.ts";
+import { COVER, HEALTH, PAUSED, PRIMARIES, QUORUM, queries, storeMembers } from "./queries.ts";
 
 const { series, by, byCluster, byNode, health, cover } = queries("=~");
 
@@ -93,13 +93,7 @@ export const fleet: Board = {
         unit: "s",
         series: { "{{cluster}} {{node}}": `topk(10, ${byNode("splitguard_replication_lag_seconds")})` },
       }),
-      bands({
-        title: "Store members",
-        description: "Whether each voter serves linearizable reads.",
-        width: 12,
-        states: UP,
-        series: VOTERS,
-      }),
+      storeMembers(),
       graph({
         title: "Leases closest to expiry",
         description: "The share of the lease that is left, for the ten lowest.",

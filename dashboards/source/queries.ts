@@ -1,4 +1,4 @@
-import type { States } from "./panels.ts";
+import { bands, type States } from "./panels.ts";
 
 /** Query pieces for the chosen clusters. Each takes a server once, however many instances report it. */
 export function queries(match: "=" | "=~") {
@@ -38,7 +38,14 @@ export const COVER: States = { 0: ["none", "red"] };
 export const PRIMARIES: States = { 0: ["0", "orange"], 1: ["1", "green"], 2: ["2", "red"], 3: ["3", "red"] };
 export const PAUSED: States = { 0: ["running", "green"], 1: ["paused", "orange"] };
 export const FAILSAFE: States = { 0: ["idle", "green"], 1: ["active", "red"] };
-export const UP: States = { 0: ["no answer", "red"], 1: ["up", "green"] };
+const UP: States = { 0: ["no answer", "red"], 1: ["up", "green"] };
 
-/** The store is shared, so these take no cluster. */
-export const VOTERS = { "{{authority}} {{voter}}": "max by (authority, voter) (splitguard_authority_voter_healthy)" };
+/** The store is shared, so this panel takes no cluster. */
+export const storeMembers = () =>
+  bands({
+    title: "Store members",
+    description: "Whether each voter serves linearizable reads.",
+    width: 12,
+    states: UP,
+    series: { "{{authority}} {{voter}}": "max by (authority, voter) (splitguard_authority_voter_healthy)" },
+  });

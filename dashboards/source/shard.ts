@@ -1,6 +1,6 @@
 import type { Board } from "./board.ts";
 import { bands, figure, graph, listing, SHARD_UID, type States } from "./panels.ts";
-import { COVER, FAILSAFE, HEALTH, PRIMARIES, QUORUM, queries, UP, VOTERS } from "./queries.ts";
+import { COVER, FAILSAFE, HEALTH, PRIMARIES, QUORUM, queries, storeMembers } from "./queries.ts";
 
 const { series, by, byCluster, health, cover, held } = queries("=");
 const node = by("node");
@@ -170,13 +170,7 @@ export const shard: Board = {
         states: ELIGIBLE,
         series: { "{{node}}": node("splitguard_failover_eligible") },
       }),
-      bands({
-        title: "Store members",
-        description: "Whether each voter serves linearizable reads.",
-        width: 12,
-        states: UP,
-        series: VOTERS,
-      }),
+      storeMembers(),
       graph({
         title: "Lag in time",
         description: "0 on an idle pair, and growing on a standby that is cut off.",

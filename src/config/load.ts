@@ -5,7 +5,7 @@ import type { z } from "zod";
 import { UserError } from "../support/errors.ts";
 import { inconsistencies } from "./consistency.ts";
 import { fileFields, readTextFile } from "./fields.ts";
-import { describeReadError } from "./read-errors.ts";
+import { describeReadError, refuseTemplate } from "./read-errors.ts";
 import { type Config, configSchema } from "./schema.ts";
 
 const MAX_DEPTH = 20;
@@ -17,11 +17,7 @@ export function loadConfig(file: string): Config {
   const fail = (problems: string[]) => new UserError(problems.map((problem) => `${file}: ${problem}`).join("\n"));
   let document: unknown;
   try {
-    const text = readTextFile(file);
-    if (/^\s*[\w-]+:\s*\{\{|^\s*\{%/m.test(text)) throw new Error("it is a template that has not been rendered");
-    document = withoutNulls(load(text, { schema: CORE_SCHEMA.withTags(mergeTag), maxDepth: MAX_DEPTH }), {
-      left: MAX_VALUES,
-    });
+    document = withoutNulls(parse(readTextFile(file)), { left: MAX_VALUES });
   } catch (error) {
     const hint = existsSync(file) ? "" : "; name one with --config.file, or make one with splitguard init";
     throw fail([describeReadError(error) + hint]);
@@ -31,6 +27,16 @@ export function loadConfig(file: string): Config {
   const problems = inconsistencies(result.data);
   if (problems.length > 0) throw fail(problems);
   return result.data;
+}
+
+function parse(text: string): unknown {
+  try {
+    return load(text, { schema: CORE_SCHEMA.withTags(mergeTag), maxDepth: MAX_DEPTH });
+  } catch (error) {
+    // Only now, as a quoted word of a command may hold double braces.
+    refuseTemplate(text);
+    throw error;
+  }
 }
 
 /** A key with nothing after it, as left when its lines are commented out, counts as absent. */

@@ -156,9 +156,8 @@ function keepFence(subject: Subject): Step | undefined {
     return justified ? { do: "fence", kind: marker.kind, by: "resume", guards: [] } : undefined;
   }
   if (marker || !fence || !node.server) return undefined;
-  const droppedByRestart = fence.boot_id !== node.server.bootId;
   const heldFromOutside = fence.status === "verified" && fence.verified_by !== "sql";
-  const dropped = droppedByRestart || (heldFromOutside && breached(subject));
+  const dropped = heldFromOutside && breached(subject);
   if (fence.kind === "manual" && mode !== "observe" && (fence.status === "intended" || dropped)) {
     return { do: "fence", kind: "manual", by: "approval", guards: [] };
   }

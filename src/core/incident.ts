@@ -91,9 +91,8 @@ export interface FenceRecord {
   layers: string[];
   /** The layer whose effect was observed. */
   verified_by?: string;
-  /** The node's transaction count and boot when the fence was verified. A change in either is a breach. */
+  /** The node's transaction count when the fence was verified. A change is a breach. */
   transactions?: number;
-  boot_id?: string;
   /** The node's settings before the fence. */
   previous?: Record<string, string | null>;
   /** How to lift the fence with no splitguard at all. */

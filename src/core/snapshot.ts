@@ -119,8 +119,6 @@ export interface ServerSample {
   readonly lagSeconds?: number;
   /** On a standby: the age of the last commit it replayed. It means lag only while the standby is behind. */
   readonly replayAgeSeconds?: number;
-  /** Changes at each restart. Set only by servers whose fence does not survive one. */
-  readonly bootId?: string;
   /** Read only by the engine that wrote it. */
   readonly detail?: unknown;
 }

@@ -8,7 +8,15 @@ import { isoNow } from "../support/clock.ts";
 import { messageOf } from "../support/errors.ts";
 import { AUTOMATIC_FENCE } from "./bounds.ts";
 import { type PlaybookContext, SQL_LAYER } from "./context.ts";
-import { fenceSteps, incidentFor, recordVerdict, type Scene, usableLayers, verdictRecord } from "./records.ts";
+import {
+  fenceSteps,
+  foundFence,
+  incidentFor,
+  recordVerdict,
+  type Scene,
+  usableLayers,
+  verdictRecord,
+} from "./records.ts";
 import type { Grip, Target } from "./target.ts";
 
 /** `actor` is the person who ordered the fence by hand. */
@@ -143,7 +151,7 @@ function recordIntent(
   const named = scene.verdict.losers.includes(node.name);
   const found = actor
     ? { row: "by-hand", certain: false, summary: `${actor} ordered a fence on ${node.name}.` }
-    : { row: "fence-found", certain: false, summary: `${node.name} carries a fence that this journal does not know.` };
+    : foundFence(node);
   const notes =
     named || draft.events.length === 0
       ? recordVerdict(draft, scene, named ? verdictRecord(scene.verdict) : found, at)
@@ -211,7 +219,6 @@ async function recordVerified(
       status: "verified",
       verified_by: layer,
       transactions: baseline?.transactions,
-      boot_id: baseline?.bootId,
       error: undefined,
     });
     if (plan?.kind === "fence" && (plan.status === "approved" || plan.status === "failed")) plan.status = "done";

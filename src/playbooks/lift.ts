@@ -3,7 +3,7 @@ import { isVisible } from "../incidents/book.ts";
 import { isoNow } from "../support/clock.ts";
 import { messageOf } from "../support/errors.ts";
 import { type PlaybookContext, SQL_LAYER } from "./context.ts";
-import { incidentFor, recordVerdict, type Scene } from "./records.ts";
+import { foundFence, incidentFor, recordVerdict, type Scene } from "./records.ts";
 import { addressesOf, type Target } from "./target.ts";
 
 /**
@@ -61,21 +61,15 @@ async function recordLift(
   const { node } = scene;
   const blank = incidentFor(context, scene);
   const at = isoNow(context.clock);
-  const found = {
-    row: "fence-found",
-    certain: false,
-    summary: `${node.name} carries a fence that this journal does not know.`,
-  };
   await context.book.update(
     blank.id,
     (draft) => {
-      const notes = isVisible(draft) ? [] : recordVerdict(draft, scene, found, at);
+      const notes = isVisible(draft) ? [] : recordVerdict(draft, scene, foundFence(node), at);
       const kind = node.server?.fence?.kind ?? "manual";
       const record = draft.fence ?? {
         status: "verified",
         // It was found on the node. Taken for one from outside, it would be set again once it is gone.
         verified_by: SQL_LAYER,
-        boot_id: node.server?.bootId,
         kind,
         term: "",
         automatic: false,

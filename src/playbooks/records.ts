@@ -37,6 +37,11 @@ export function verdictRecord({ row, kind, summary }: Verdict): Incident["verdic
   return { row, certain: kind === "certain", summary };
 }
 
+/** In place of a verdict, for a node that only its marker speaks of. */
+export function foundFence({ name }: NodeView): Incident["verdict"] {
+  return { row: "fence-found", certain: false, summary: `${name} carries a fence that this journal does not know.` };
+}
+
 /** Puts a verdict on the incident, and returns the note for it if it is news. */
 export function recordVerdict(draft: Incident, scene: Scene, verdict: Incident["verdict"], at: string): Note[] {
   const opening = !isVisible(draft);
