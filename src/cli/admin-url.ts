@@ -2,7 +2,7 @@ import type { Endpoint } from "../config/logins.ts";
 import type { EngineName } from "../core/snapshot.ts";
 import { UserError } from "../support/errors.ts";
 
-const DEFAULTS = {
+export const DEFAULTS = {
   postgres: { port: 5432, user: "postgres", passwordVariable: "PGPASSWORD" },
   mysql: { port: 3306, user: "root", passwordVariable: "MYSQL_PWD" },
 };

@@ -1,5 +1,6 @@
 import { adminToken } from "../config/admin-token.ts";
 import { readTextFile } from "../config/fields.ts";
+import { describeFileError } from "../config/read-errors.ts";
 import type { Config } from "../config/schema.ts";
 import { joinAddress, splitAddress } from "../support/address.ts";
 import { messageOf, UserError } from "../support/errors.ts";
@@ -8,6 +9,7 @@ import { configOf, type ServerOptions } from "./command.ts";
 
 /** A fence by hand may wait for a command layer. */
 const TIMEOUT_MS = 180_000;
+const WITHOUT_SERVER = "Start splitguard serve, or give --url. status and unfence --direct need no server.";
 
 /** Calls the API. The parts of `path` are escaped, and a refusal becomes a UserError. */
 export type ApiClient = <Reply>(
@@ -24,6 +26,8 @@ export async function connect(options: ServerOptions): Promise<ApiClient> {
     loaded ??= await configOf(options);
     return loaded;
   };
+  if (options.url && !/^https?:\/\//i.test(options.url))
+    throw new UserError("--url: expected an http:// or https:// URL");
   const url = options.url?.replace(/\/+$/, "") ?? localUrl(await config());
   const token = options.tokenFile
     ? readToken(options.tokenFile)
@@ -37,7 +41,8 @@ export async function connect(options: ServerOptions): Promise<ApiClient> {
     const { status, text } = await http
       .call(address, { method, json, headers, timeoutMs: TIMEOUT_MS })
       .catch((error) => {
-        throw new UserError(`no splitguard answers at ${url}: ${messageOf(error)}`);
+        const hint = error.code === "ECONNREFUSED" ? `\n${WITHOUT_SERVER}` : "";
+        throw new UserError(`no splitguard answers at ${url}: ${messageOf(error)}${hint}`);
       });
     if (!/^[[{]/.test(text)) throw new UserError(`${url} answered ${status}, and not as splitguard does`);
     if (status !== 200) throw new UserError(JSON.parse(text).error, status);
@@ -49,7 +54,7 @@ function readToken(file: string): string {
   try {
     return readTextFile(file);
   } catch (error) {
-    throw new UserError(`--token-file: cannot read that file (${(error as NodeJS.ErrnoException).code})`);
+    throw new UserError(`--token-file: cannot read that file: ${describeFileError(error)}`);
   }
 }
 

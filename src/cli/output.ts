@@ -29,6 +29,8 @@ export async function confirm(options: { yes?: boolean }, what: string, question
     prompt.question(`${plain(question)} [y/N] `).then(resolve, () => resolve(""));
   });
   prompt.close();
+  // Only a terminal echoes the answer's line end.
+  if (!process.stdin.isTTY) process.stderr.write("\n");
   if (!/^y(es)?$/i.test(answer.trim()))
     throw new UserError("not confirmed, so nothing was done; --yes skips the question");
 }

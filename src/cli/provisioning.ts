@@ -10,7 +10,7 @@ import { withSurveyedFleet } from "../layout.ts";
 import type { ObservedCluster } from "../observe/cluster.ts";
 import { joinAddress, splitAddress } from "../support/address.ts";
 import { messageOf, UserError } from "../support/errors.ts";
-import { parseDatabaseUrl } from "./admin-url.ts";
+import { DEFAULTS, parseDatabaseUrl } from "./admin-url.ts";
 import type { ProvisionOptions } from "./commands/provision.ts";
 import { plain, print, printResult } from "./output.ts";
 
@@ -37,7 +37,10 @@ export async function run(verb: Verb, config: Config, options: ProvisionOptions)
     }
     return;
   }
-  if (!admin) throw new UserError(`${verb} needs --admin-url, or --all where the fleet has one engine`);
+  if (!admin)
+    throw new UserError(
+      `${verb} needs --all, --cluster NAME or --admin-url URL, and the URL where the fleet has both engines`,
+    );
   const { provisioner } = await loadEngine(admin.engine);
   const results = await pLimit(8).map(
     await jobsFor(verb, config, admin, options),
@@ -60,6 +63,8 @@ export async function run(verb: Verb, config: Config, options: ProvisionOptions)
   const lines = results.map(({ cluster, address, error }) =>
     plain(`${cluster ? `${cluster}: ` : ""}${error ?? `${verb}ed ${address}`}`),
   );
+  if (admin.endpoint.password === undefined && results.some(({ error }) => error && /password/.test(error)))
+    lines.push(`Put the password of ${admin.endpoint.user} in ${DEFAULTS[admin.engine].passwordVariable}.`);
   if (results.length === 1 && results[0]?.error && !options.json) throw new UserError(lines.join("\n"));
   printResult(options, results, () => lines.join("\n"));
   if (results.some(({ error }) => error)) process.exitCode = 1;

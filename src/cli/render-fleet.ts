@@ -7,6 +7,9 @@ import { table } from "./table.ts";
 const COLOURS = { "split-brain": "red", unknown: "magenta", warning: "yellow", healthy: "green" } as const;
 const painted = (health: Health) => colour(COLOURS[health], health === "split-brain" ? "SPLIT-BRAIN" : health);
 
+const AFTER_SPLIT_BRAIN =
+  "Restart, rewind and rebuild nothing yet. splitguard incidents --open shows whether a fence waits for approval.";
+
 /** Each troubled cluster in words, then every node in one table. */
 export function renderFleet(clusters: ClusterView[]): string {
   const troubles = clusters
@@ -36,7 +39,8 @@ export function renderFleet(clusters: ClusterView[]): string {
   );
   const total = counts.flatMap(([count, health]) => (count > 0 ? `${count} ${health}` : [])).join(", ");
   const head = ["CLUSTER", "HEALTH", "NODE", "ADDRESS", "ROLE", "WRITES", "LEASE", "TL", "POSITION", "LAG"];
-  return [...troubles, table(head, rows), `Clusters: ${total}.`].join("\n\n");
+  const next = clusters.some(({ health }) => health === "split-brain") ? [AFTER_SPLIT_BRAIN] : [];
+  return [...troubles, ...next, table(head, rows), `Clusters: ${total}.`].join("\n\n");
 }
 
 function writesOf({ writable, fence }: NodeRow): string {

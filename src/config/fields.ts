@@ -4,6 +4,7 @@ import type { ConnectionOptions } from "node:tls";
 import ms from "ms";
 import { z } from "zod";
 import { splitAddress } from "../support/address.ts";
+import { describeFileError } from "./read-errors.ts";
 import { Secret } from "./secret.ts";
 
 const MAX_FILE_BYTES = 4 << 20;
@@ -41,6 +42,12 @@ export const commandLine = z.tuple(
   "expected a list: the program, then its arguments",
 );
 
+/** Blank lines after a secret go too. Spaces on its own line stay, since a password may end in one. */
+function withoutLastLineEnd(text: string): string {
+  const filled = text.trimEnd();
+  return filled && filled + text.slice(filled.length).split(/[\r\n]/, 1)[0];
+}
+
 /** The field types that name files, whose relative paths start at `baseDir`. */
 export function fileFields(baseDir: string) {
   const path = z
@@ -51,15 +58,12 @@ export function fileFields(baseDir: string) {
     try {
       return readTextFile(file);
     } catch (error) {
-      // The name is left out, since people paste the secret itself where its file belongs.
-      const { code } = error as NodeJS.ErrnoException;
-      const cause = code === "ENOENT" ? "there is no such file" : code === "EACCES" ? "permission denied" : code;
-      context.addIssue(`cannot read that file: ${cause} (relative paths start at ${baseDir})`);
+      context.addIssue(`cannot read that file: ${describeFileError(error)} (relative paths start at ${baseDir})`);
       return z.NEVER;
     }
   });
   const secretFile = textFile
-    .transform((text) => text.replace(/[\r\n]+$/, ""))
+    .transform(withoutLastLineEnd)
     .refine((text) => text !== "", "the file is empty")
     .transform((text) => new Secret(text));
   const tls = z.strictObject({

@@ -1,6 +1,7 @@
 import { readFile } from "node:fs/promises";
 import type { FastifyInstance } from "fastify";
 import { z } from "zod";
+import { viewer } from "../http/auth.ts";
 import type { Feature, Runtime } from "../runtime.ts";
 import { feedSource, incidentRow } from "./feed.ts";
 
@@ -21,7 +22,6 @@ const FILES: [route: string, file: string, type: string, policy?: string][] = [
   ["/console/main.css", "dist/console/page/main.css", "text/css"],
 ];
 
-const viewer = { config: { access: "viewer" } } as const;
 const incidentQuery = z.object({ cluster: z.string().optional() });
 
 export function consoleFeature(runtime: Runtime): Feature {

@@ -36,7 +36,12 @@ interface Row {
   losers?(facts: Facts): readonly NodeView[];
 }
 
-const names = (nodes: readonly NodeView[]) => nodes.map(({ name }) => name).join(" and ");
+/** "a", "a and b", "a, b and c". */
+function names(nodes: readonly NodeView[]): string {
+  const all = nodes.map(({ name }) => name);
+  return all.length > 2 ? `${all.slice(0, -1).join(", ")} and ${all.at(-1)}` : all.join(" and ");
+}
+
 const both = ({ writers }: Facts) => `${names(writers)} accept writes`;
 const leadership = ({ snapshot }: Facts) => snapshot.leadership;
 

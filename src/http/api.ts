@@ -4,12 +4,10 @@ import { duration } from "../config/fields.ts";
 import { WHOLE_FLEET } from "../incidents/holds.ts";
 import type { Feature, Runtime } from "../runtime.ts";
 import { UserError } from "../support/errors.ts";
+import { operator, viewer } from "./auth.ts";
 import { clusterView, fleetView, incidentView } from "./views.ts";
 
 const MAX_HOLD_MS = 30 * 24 * 3600_000;
-
-const viewer = { config: { access: "viewer" } } as const;
-const operator = { config: { access: "operator" } } as const;
 
 const reason = z.string().trim().min(1).max(1000);
 const incidentQuery = z.object({

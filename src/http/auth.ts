@@ -21,6 +21,10 @@ declare module "fastify" {
   }
 }
 
+/** Options of a route that needs this role. */
+export const viewer = { config: { access: "viewer" } } as const;
+export const operator = { config: { access: "operator" } } as const;
+
 export function mayAccess({ role }: Actor, access: Role): boolean {
   return role === "admin" || role === access || (role === "operator" && access === "viewer");
 }

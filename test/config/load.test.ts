@@ -30,6 +30,16 @@ test("a secret keeps its spaces, loses its line end and is never printed", () =>
   expect(JSON.stringify(config) + inspect(config, { depth: 9, showHidden: true })).not.toContain(SECRET);
 });
 
+test("blank lines after a secret are not part of it", () => {
+  writeFileSync(join(dir, "padded"), `${SECRET}\n   \n\t\n`);
+  expect(load(BASE.replace(": pw", ": padded")).postgres.monitor.password_file.reveal()).toBe(SECRET);
+});
+
+test("double braces in a command's word are no template", () => {
+  const layer = `fence_layers:\n  - { name: x, apply: [a, "{{name}}"], undo: [b] }\n`;
+  expect(load(BASE + layer).fence_layers).toHaveLength(1);
+});
+
 test.each([
   ["CRLF and a byte-order mark", `\uFEFF${BASE.replaceAll("\n", "\r\n")}`],
   ["empty sections", `${BASE}clusters:\ntokens:\n  # none yet\n`],
@@ -65,6 +75,10 @@ test.each([
   [`${BASE}clusters: [{ name: x }, { name: x }]\n`, "clusters: two entries have the same name"],
   ["mode: auto\n", "there is nothing to watch"],
   [`${BASE}listen: {{ address }}\n`, "template that has not been rendered"],
+  [`{% if x %}\n${BASE}{% endif %}\n`, "line 1: it is a Jinja template"],
+  [`mode:\u00a0auto\n${BASE}`, "line 1 has a no-break space"],
+  [`\`\`\`yaml\n${BASE}\`\`\`\n`, "line 1 is a Markdown fence"],
+  [BASE.replace(": pw", ": ."), "password_file: cannot read that file: it is a folder"],
   [Buffer.from(`\uFEFF${BASE}`, "utf16le"), "it is not UTF-8 text"],
   [`a: &a [${"1,".repeat(99)}1]\nb: &b [${"*a,".repeat(99)}*a]\nc: [${"*b,".repeat(99)}*b]\n`, "its aliases expand"],
 ])("a wrong config names file, key and cause: %#", (text, cause) => {

@@ -18,11 +18,11 @@ export function register(program: Command): void {
       .addOption(
         new Option(
           "--admin-url <url>",
-          "a superuser on the primary; the password may be in PGPASSWORD or MYSQL_PWD",
+          "a superuser on the primary, as postgres://user@host:port or mysql://user@host:port; put the password in PGPASSWORD or MYSQL_PWD",
         ).env("SPLITGUARD_ADMIN_URL"),
       )
-      .option("--cluster <name>", "find this cluster's primary, and use its own logins")
-      .option("--all", "every cluster's primary, each with the URL's user and password")
+      .option("--all", "find every cluster's primary, and log in as postgres or root, or as the URL's user")
+      .option("--cluster <name>", "as --all, for one cluster")
       .action(async (options: ProvisionOptions) =>
         (await import("../provisioning.ts")).run(verb, await configOf(options), options),
       );

@@ -1,3 +1,5 @@
+import { existsSync } from "node:fs";
+import { join } from "node:path";
 import type { Command } from "commander";
 import type { Endpoint } from "../../config/logins.ts";
 import type { Manifest } from "../../recovery/manifest.ts";
@@ -25,13 +27,18 @@ export function register(program: Command): void {
     "turn evidence into lost rows, a replay script and a report; exit 0 complete, 2 incomplete",
   )
     .requiredOption("--out <dir>", "where to write rows.jsonl, replay.sql, summary.json and report.html")
-    .option("--survivor-url <url>", "compare with this server; the password may come from PGPASSWORD or MYSQL_PWD")
+    .option(
+      "--survivor-url <url>",
+      "compare with this server, as postgres://user@host:port or mysql://user@host:port; put the password in PGPASSWORD or MYSQL_PWD",
+    )
     .option("--no-compare", "compare with no server, even if a config file is named")
     .option("--rehearse", "also try the replay on the survivor, and roll it back")
     .action(run);
 }
 
-async function run(bundleDir: string, options: Options, command: Command): Promise<void> {
+async function run(dir: string, options: Options, command: Command): Promise<void> {
+  // People name the incident's folder as often as the bundle in it.
+  const bundleDir = existsSync(join(dir, "bundle")) ? join(dir, "bundle") : dir;
   const [{ readManifest }, { recoveryEngine }, { recover }] = await Promise.all([
     import("../../recovery/manifest.ts"),
     import("../../recovery/engines.ts"),
@@ -104,6 +111,7 @@ function describe(summary: Summary, outDir: string): string {
     rehearsal &&
       "applied" in rehearsal &&
       `Rehearsal, rolled back: ${rehearsal.applied} transactions went through, ${rehearsal.held} were held, ${rehearsal.untried} were not tried.`,
+    rows.unchecked > 0 && "Unchecked rows were compared with no survivor: --survivor-url or --config.file names one.",
     summary.unguarded_rows > 0 &&
       "This bundle lists no foreign keys or sequences: run again with --survivor-url before replaying.",
     summary.complete ? "Complete." : `Incomplete, so more may be lost. ${counted(gap_count, "gap")}:`,

@@ -1,15 +1,8 @@
 const TOKEN_KEY = "splitguard.token";
 const TIMEOUT_MS = 8000;
 
-/** The server's own words for a refusal. The status is 0 when it could not be reached. */
-export class ApiError extends Error {
-  readonly status: number;
-
-  constructor(message: string, status: number) {
-    super(message);
-    this.status = status;
-  }
-}
+/** The server's own words for a refusal, or why it could not be reached. */
+export class ApiError extends Error {}
 
 /** The token lives as long as the tab. */
 export const session = {
@@ -43,16 +36,16 @@ export async function call(path: string, { json, etag, token, timeoutMs = TIMEOU
     signal: AbortSignal.timeout(timeoutMs),
   }).catch(() => {
     const doubt = json === undefined ? "" : ", so this may or may not have been done";
-    throw new ApiError(`splitguard does not answer${doubt}`, 0);
+    throw new ApiError(`splitguard does not answer${doubt}`);
   });
   if (response.ok || response.status === 304) return response;
   if (response.status === 401 && token === undefined) session.end();
   const refusal: { error?: string } = await response.json().catch(() => ({}));
-  throw new ApiError(refusal.error ?? `the server answered ${response.status}`, response.status);
+  throw new ApiError(refusal.error ?? `the server answered ${response.status}`);
 }
 
 export function asApiError(error: unknown): ApiError {
-  return error instanceof ApiError ? error : new ApiError("splitguard's answer could not be read", 0);
+  return error instanceof ApiError ? error : new ApiError("splitguard's answer could not be read");
 }
 
 export const incidentPath = (id: string) => `incidents/${encodeURIComponent(id)}`;

@@ -10,7 +10,7 @@ export function SignIn({ onSignedIn }: { onSignedIn(): void }) {
 
   async function signIn() {
     const token = input.current?.value.trim() ?? "";
-    if (/[^ -~]/.test(token)) throw new ApiError("the token holds a character that a token cannot have", 400);
+    if (/[^ -~]/.test(token)) throw new ApiError("the token holds a character that a token cannot have");
     await call("whoami", { token });
     session.begin(token);
     onSignedIn();

@@ -45,7 +45,7 @@ export class ReconcilePlaybook implements Reconciler {
     if (plan?.kind === kind && plan.status === "waiting") return;
     const busy = plan && (plan.kind === "fence" || plan.status === "approved");
     const obstacle = busy ? `its ${plan.kind} plan is ${plan.status}` : obstacleTo(kind, facts);
-    if (obstacle !== undefined) throw new UserError(`no ${kind} for incident ${id}: ${obstacle}`, 409);
+    if (obstacle !== undefined) throw new UserError(`no ${wanted} for incident ${id}: ${obstacle}`, 409);
     this.#jobsOf(id).hurry();
     await this.#work(facts).note((record, draft) => {
       const displaced = livePlan(draft);

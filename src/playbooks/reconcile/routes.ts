@@ -1,6 +1,7 @@
 import { open } from "node:fs/promises";
 import { join } from "node:path";
 import type { FastifyInstance } from "fastify";
+import { operator, viewer } from "../../http/auth.ts";
 import { incidentView } from "../../http/views.ts";
 import { OUTPUTS } from "../../recovery/outputs.ts";
 import type { Runtime } from "../../runtime.ts";
@@ -14,9 +15,6 @@ const TYPES = new Map([
   [OUTPUTS.script, "text/plain"],
   [OUTPUTS.summary, "application/json"],
 ]);
-
-const viewer = { config: { access: "viewer" } } as const;
-const operator = { config: { access: "operator" } } as const;
 
 type IdParams = { Params: { id: string } };
 type FileParams = { Params: { id: string; file: string } };
