@@ -1,6 +1,6 @@
 import { Lab, type Splitguard, startPostgres, startSplitguard, type Tree } from "../lab/index.ts";
 import { TIMED_SCOPE, timeFences } from "./fleet/fence-time.ts";
-import { Scopes, startTrios } from "./fleet/fleet.ts";
+import { keepWriting, Scopes, startTrios } from "./fleet/fleet.ts";
 import { type Cost, measure } from "./fleet/measure.ts";
 import { startPostgresExporters, startSqlExporter } from "./fleet/peers.ts";
 import { isQuick, median, printTable, spread, verdict } from "./support/index.ts";
@@ -23,6 +23,7 @@ export async function run(): Promise<void> {
 async function compare(lab: Lab): Promise<void> {
   const [scopes, trios] = await Promise.all([Scopes.start(lab), startTrios(lab, TRIOS, 100)]);
   const servers = trios.flat();
+  keepWriting(lab, trios);
   console.log(
     `${servers.length} distinct PostgreSQL servers. Larger fleets list each under several scopes, with a connection for each.`,
   );

@@ -3,7 +3,7 @@ import { type Lab, type Splitguard, startLedger, waitFor } from "../../lab/index
 import { isQuick } from "../support/index.ts";
 import { type Scopes, systemIdOf, type Trio } from "./fleet.ts";
 
-const TRIALS = isQuick ? 2 : 5;
+const TRIALS = isQuick ? 2 : 15;
 export const TIMED_SCOPE = "timed";
 
 /** Lets the lease of a written-to primary run out, again and again. Each time is from the key's deletion to the last ack. */

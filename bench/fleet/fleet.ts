@@ -1,6 +1,7 @@
 import { once } from "node:events";
 import { createServer } from "node:http";
 import pLimit from "p-limit";
+import pg from "pg";
 import { type Etcd, type Lab, type Postgres, prepareSplitguard, startEtcd, startPostgres } from "../../lab/index.ts";
 import { EtcdClient, toBase64 } from "../../src/etcd/client.ts";
 
@@ -21,6 +22,21 @@ export async function startTrios(lab: Lab, count: number, maxConnections: number
     const primary = await startPostgres(lab, { hba, settings: { max_connections: maxConnections } });
     await provisioner.provision(primary);
     return [primary, await primary.addStandby(), await primary.addStandby()];
+  });
+}
+
+/** One commit a second on each primary, so that every sample finds a new position, as in a fleet at work. */
+export function keepWriting(lab: Lab, trios: Trio[]): void {
+  const clients = trios.flatMap(([primary]) =>
+    primary ? [new pg.Pool({ connectionString: primary.url(), max: 1 })] : [],
+  );
+  for (const client of clients) client.on("error", () => {});
+  const timer = setInterval(() => {
+    for (const client of clients) client.query("SELECT pg_logical_emit_message(true, '', '')").catch(() => {});
+  }, 1000);
+  lab.defer(async () => {
+    clearInterval(timer);
+    await Promise.all(clients.map((client) => client.end()));
   });
 }
 
@@ -92,20 +108,22 @@ export class Scopes {
       const addresses = (trios[index % trios.length] ?? []).map(({ address }) => address);
       if (hanging && index % 10 < 3) addresses[2] = hanging;
       const lease = await this.grant(TTL_SECONDS);
+      const members = (xlog_location: number) =>
+        addresses.map((address, node): [string, object, string] => [
+          `${prefix}members/node${node}`,
+          { ...this.member(address), xlog_location },
+          lease,
+        ]);
       await this.put([
         [`${prefix}initialize`, systemIds[index % trios.length]],
         [`${prefix}config`, { ttl: TTL_SECONDS, loop_wait: LOOP_WAIT_MS / 1000, retry_timeout: 10 }],
         [`${prefix}leader`, "node0", lease],
-        ...addresses.map((address, node): [string, object, string] => [
-          `${prefix}members/node${node}`,
-          this.member(address),
-          lease,
-        ]),
+        ...members(0),
       ]);
       let optime = 0;
       this.#renewals.push(async () => {
         await this.client.write("lease/keepalive", { ID: lease }, TIMEOUT_MS);
-        await this.put([[`${prefix}status`, { optime: ++optime }]]);
+        await this.put([[`${prefix}status`, { optime: ++optime }], ...members(optime)]);
       });
     });
   }

@@ -22,12 +22,12 @@ export interface Picture {
   readonly twins: boolean;
 }
 
-const pictures = new WeakMap<Snapshot, Picture>();
+/** Callers ask for the same one many times in a row. A WeakMap would keep every snapshot alive into old space. */
+let latest: Picture | undefined;
 
 export function pictureOf(snapshot: Snapshot): Picture {
-  const picture = pictures.get(snapshot) ?? sortNodes(snapshot);
-  pictures.set(snapshot, picture);
-  return picture;
+  if (latest?.snapshot !== snapshot) latest = sortNodes(snapshot);
+  return latest;
 }
 
 function sortNodes(snapshot: Snapshot): Picture {

@@ -3,7 +3,7 @@ import { finished } from "node:stream/promises";
 import Fastify, { type FastifyError, type FastifyInstance } from "fastify";
 import { z } from "zod";
 import type { Config } from "../config/schema.ts";
-import { renderMetrics } from "../metrics/gauge.ts";
+import { metricsPage } from "../metrics/gauge.ts";
 import type { Runtime } from "../runtime.ts";
 import { messageOf, UserError } from "../support/errors.ts";
 import { mayAccess, type Tokens } from "./auth.ts";
@@ -59,6 +59,7 @@ export function createServer(
   });
   app.setNotFoundHandler((_request, reply) => reply.code(404).send({ error: "there is no such route" }));
 
+  const metrics = metricsPage(runtime.registry);
   const open = { config: { access: "open" } } as const;
   app.get("/-/healthy", open, async () => "splitguard is healthy.\n");
   app.get("/-/ready", open, async (_request, reply) =>
@@ -67,7 +68,7 @@ export function createServer(
   app.get(
     "/metrics",
     { config: { access: () => (runtime.config.web.metrics_need_token ? "viewer" : "open") } },
-    async (_request, reply) => reply.type(runtime.registry.contentType).send(await renderMetrics(runtime.registry)),
+    async (_request, reply) => reply.type(runtime.registry.contentType).send(await metrics()),
   );
   app.post("/-/reload", { config: { access: "operator" } }, async () => {
     await controls.reload();

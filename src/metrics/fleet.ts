@@ -2,29 +2,23 @@ import { candidacyOf } from "../core/candidates.ts";
 import { currentIncident } from "../core/decide.ts";
 import type { Incident } from "../core/incident.ts";
 import { type Picture, pictureOf } from "../core/picture.ts";
-import type { NodeView, Snapshot } from "../core/snapshot.ts";
+import type { NodeView } from "../core/snapshot.ts";
 import { diagnose } from "../core/verdict.ts";
 import type { ObservedCluster } from "../observe/cluster.ts";
+import type { Target } from "../playbooks/target.ts";
 import type { Runtime } from "../runtime.ts";
-import { type Labels, perScrape, scrapedGauge } from "./gauge.ts";
+import { GaugeFamily } from "./family.ts";
+import { type Labels, scrapedGauge, scrapedGauges } from "./gauge.ts";
 
 type Value = number | boolean | undefined;
-
-interface ClusterRow {
-  cluster: ObservedCluster;
-  snapshot: Snapshot;
-  picture: Picture;
-  labels: Labels;
-  nodes: NodeRow[];
-}
 
 interface NodeRow {
   node: NodeView;
   picture: Picture;
-  labels: Labels;
   /** Its sample, unless the node is another address of a listed server or belongs to another cluster. */
   server: NodeView["server"];
   fence: Incident["fence"];
+  target: Target | undefined;
 }
 
 const onlyIf = (condition: unknown, value: Value) => (condition ? value : undefined);
@@ -103,13 +97,18 @@ const NODE_GAUGES: [name: string, help: string, value: (row: NodeRow) => Value][
     ({ node, server, picture }) =>
       onlyIf(server?.role === "standby" && trusted(picture), candidacyOf(node, picture).answer === "yes"),
   ],
+  [
+    "splitguard_fencer_failing",
+    "Present when the fencer cannot log in to a node that answers.",
+    ({ server, target }) => onlyIf(server && target?.error !== undefined && !target.ready, 1),
+  ],
 ];
 
-const CLUSTER_GAUGES: [name: string, help: string, value: (row: ClusterRow) => Value][] = [
+const CLUSTER_GAUGES: [name: string, help: string, value: (picture: Picture) => Value][] = [
   [
     "splitguard_cluster_primaries",
     "Distinct member servers acting as primary, fenced or not.",
-    ({ picture }) => onlyIf(picture.members.length > 0, picture.primaries.length),
+    (picture) => onlyIf(picture.members.length > 0, picture.primaries.length),
   ],
   [
     "splitguard_authority_quorum",
@@ -121,22 +120,18 @@ const CLUSTER_GAUGES: [name: string, help: string, value: (row: ClusterRow) => V
     "Present while the store is not trusted after a wipe or restore.",
     ({ snapshot }) => onlyIf(snapshot.leadership?.trust === "unsettled", 1),
   ],
-  [
-    "splitguard_lease_ttl_seconds",
-    "The leader's lease as granted.",
-    ({ picture }) => trusted(picture)?.lease?.ttlSeconds,
-  ],
+  ["splitguard_lease_ttl_seconds", "The leader's lease as granted.", (picture) => trusted(picture)?.lease?.ttlSeconds],
   [
     "splitguard_lease_remaining_seconds",
     "The time left of the leader's lease, as last read.",
-    ({ picture }) => trusted(picture)?.lease?.remainingSeconds,
+    (picture) => trusted(picture)?.lease?.remainingSeconds,
   ],
   [
     "splitguard_lease_renewal_seconds",
     "How often the leader should renew its lease.",
-    ({ picture }) => trusted(picture)?.lease?.renewalSeconds,
+    (picture) => trusted(picture)?.lease?.renewalSeconds,
   ],
-  ["splitguard_cluster_paused", "Whether the manager is paused.", ({ picture }) => trusted(picture)?.paused],
+  ["splitguard_cluster_paused", "Whether the manager is paused.", (picture) => trusted(picture)?.paused],
   [
     "splitguard_cluster_standby",
     "Present for a standby cluster, which has no writer.",
@@ -145,7 +140,7 @@ const CLUSTER_GAUGES: [name: string, help: string, value: (row: ClusterRow) => V
   [
     "splitguard_cluster_multi_primary",
     "Present when the topology has several writers by design.",
-    ({ picture }) =>
+    (picture) =>
       onlyIf(
         picture.members.some(({ server }) => server.multiPrimary),
         1,
@@ -159,69 +154,56 @@ const CLUSTER_GAUGES: [name: string, help: string, value: (row: ClusterRow) => V
   ],
 ];
 
+/** The same objects are emitted at every scrape, which is the cheapest way to say that nothing changed. */
+interface ClusterLabels {
+  readonly cluster: Labels;
+  readonly info: Labels;
+  readonly nodes: Map<string, Labels>;
+  verdict: Labels;
+}
+
+function labelsOf({ name: cluster, settings: { engine, mode } }: ObservedCluster): ClusterLabels {
+  return { cluster: { cluster }, info: { cluster, engine, mode }, nodes: new Map(), verdict: {} };
+}
+
 export function registerFleetMetrics({ registry, fleet, book, runner }: Runtime): void {
-  const labelCache = new WeakMap<ObservedCluster, Map<string, Labels>>();
-  const labelsOf = (cluster: ObservedCluster, key: string, more: () => Labels) => {
-    const cache = labelCache.get(cluster) ?? new Map<string, Labels>();
-    const labels = cache.get(key) ?? { cluster: cluster.name, ...more() };
-    labelCache.set(cluster, cache.set(key, labels));
-    return labels;
-  };
-  const rows = perScrape(() =>
-    fleet.clusters.map((cluster): ClusterRow => {
-      const snapshot = cluster.snapshot();
-      const picture = pictureOf(snapshot);
-      const incidents = book.active(cluster.name);
-      const nodes = snapshot.nodes.map((node) => ({
+  const ofNodes = NODE_GAUGES.map(([name, help, value]) => ({ family: new GaugeFamily(name, help), value }));
+  const ofClusters = CLUSTER_GAUGES.map(([name, help, value]) => ({ family: new GaugeFamily(name, help), value }));
+  const info = new GaugeFamily("splitguard_cluster_info", "The cluster's engine and mode.");
+  const verdicts = new GaugeFamily("splitguard_cluster_verdict", "The row of the verdict table that matches now.");
+  const labelled = new WeakMap<ObservedCluster, ClusterLabels>();
+
+  function collect(cluster: ObservedCluster): void {
+    const labels = labelled.get(cluster) ?? labelsOf(cluster);
+    labelled.set(cluster, labels);
+    const snapshot = cluster.snapshot();
+    const picture = pictureOf(snapshot);
+    const incidents = book.active(cluster.name);
+    const { targets } = runner.of(cluster);
+    for (const node of snapshot.nodes) {
+      const row = {
         node,
         picture,
-        labels: labelsOf(cluster, `node ${node.name}`, () => ({ node: node.name })),
         server: picture.members.find(({ name }) => name === node.name)?.server,
         fence: currentIncident(incidents, node.name)?.fence,
-      }));
-      return { cluster, snapshot, picture, nodes, labels: labelsOf(cluster, "", () => ({})) };
-    }),
-  );
-
-  for (const [name, help, value] of NODE_GAUGES) {
-    scrapedGauge(registry, name, help, (emit) => {
-      for (const { nodes } of rows()) for (const row of nodes) emit(row.labels, value(row));
-    });
-  }
-  for (const [name, help, value] of CLUSTER_GAUGES) {
-    scrapedGauge(registry, name, help, (emit) => {
-      for (const row of rows()) emit(row.labels, value(row));
-    });
-  }
-  scrapedGauge(registry, "splitguard_cluster_info", "The cluster's engine and mode.", (emit) => {
-    for (const { cluster } of rows())
-      emit(
-        labelsOf(cluster, "info", () => ({ engine: cluster.settings.engine, mode: cluster.settings.mode })),
-        1,
-      );
-  });
-  scrapedGauge(registry, "splitguard_cluster_verdict", "The row of the verdict table that matches now.", (emit) => {
-    for (const { cluster, snapshot } of rows()) {
-      const { row, kind } = diagnose(snapshot);
-      emit(
-        labelsOf(cluster, `verdict ${row}`, () => ({ row, kind })),
-        1,
-      );
+        target: targets.known(node),
+      };
+      if (!labels.nodes.has(node.name)) labels.nodes.set(node.name, { cluster: cluster.name, node: node.name });
+      const own = labels.nodes.get(node.name) as Labels;
+      for (const { family, value } of ofNodes) family.emit(own, value(row));
     }
+    if (labels.nodes.size > snapshot.nodes.length) labels.nodes.clear();
+    for (const { family, value } of ofClusters) family.emit(labels.cluster, value(picture));
+    info.emit(labels.info, 1);
+    const { row, kind } = diagnose(snapshot);
+    if (labels.verdict.row !== row) labels.verdict = { cluster: cluster.name, row, kind };
+    verdicts.emit(labels.verdict, 1);
+  }
+
+  // One cluster at a time, so that each snapshot is garbage before the next is taken.
+  scrapedGauges(registry, [...[...ofNodes, ...ofClusters].map(({ family }) => family), info, verdicts], function* () {
+    for (const cluster of fleet.clusters) if (fleet.get(cluster.name) === cluster) yield collect(cluster);
   });
-  scrapedGauge(
-    registry,
-    "splitguard_fencer_failing",
-    "Present when the fencer cannot log in to a node that answers.",
-    (emit) => {
-      for (const { cluster, nodes } of rows()) {
-        for (const { node, server, labels } of nodes) {
-          const target = server && runner.of(cluster).targets.known(node);
-          emit(labels, onlyIf(target?.error !== undefined && !target.ready, 1));
-        }
-      }
-    },
-  );
   scrapedGauge(registry, "splitguard_authority_voters", "The store's voting members.", (emit) => {
     for (const authority of fleet.authorities) {
       emit({ authority: authority.name }, authority.voters().filter(({ learner }) => !learner).length || undefined);

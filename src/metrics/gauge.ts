@@ -1,49 +1,74 @@
 import { setImmediate } from "node:timers/promises";
-import type { Metric, Registry } from "prom-client";
+import type { Registry } from "prom-client";
+import { type Emit, GaugeFamily } from "./family.ts";
 
-export type Labels = Readonly<Record<string, string>>;
-/** What is unknown is absent, never 0. */
-export type Emit = (labels: Labels, value: number | boolean | undefined) => void;
+export type { Emit, Labels } from "./family.ts";
 
-const NO_LABELS = {};
-const LONGEST_TURN_MS = 2;
+/** A large fleet's page takes longer than a fence may wait, so other work gets a turn this often. */
+const LONGEST_TURN_MS = 1;
 
-/**
- * A gauge that is computed at each scrape and keeps no series, so none outlives its node. prom-client escapes
- * `sharedLabels` once per object, so callers that reuse their label objects pay for that only once.
- */
-export function scrapedGauge(registry: Registry, name: string, help: string, collect: (emit: Emit) => void): void {
-  const get = () => {
-    const values: object[] = [];
-    collect((sharedLabels, value) => {
-      if (value !== undefined) values.push({ labels: NO_LABELS, sharedLabels, value: Number(value) });
-    });
-    return { name, help, type: "gauge", values };
-  };
-  registry.registerMetric({ name, get } as unknown as Metric);
+interface Source {
+  readonly families: readonly GaugeFamily[];
+  /** Other work may run wherever it yields. */
+  collect(): Iterable<unknown> | undefined;
 }
 
-let scrapes = 0;
+const sources = new WeakMap<Registry, Source[]>();
+
+/** Gauges that one pass fills at each scrape. */
+export function scrapedGauges(registry: Registry, families: Source["families"], collect: Source["collect"]): void {
+  sources.set(registry, [...(sources.get(registry) ?? []), { families, collect }]);
+}
+
+export function scrapedGauge(registry: Registry, name: string, help: string, collect: (emit: Emit) => void): void {
+  const family = new GaugeFamily(name, help);
+  scrapedGauges(registry, [family], () => void collect(family.emit));
+}
+
+let cached = new Map<() => unknown, unknown>();
 
 /** Computes once for all the gauges of one scrape. */
 export function perScrape<T>(compute: () => T): () => T {
-  let cached: { scrape: number; value: T } | undefined;
   return () => {
-    if (cached?.scrape !== scrapes) cached = { scrape: scrapes, value: compute() };
-    return cached.value;
+    if (!cached.has(compute)) cached.set(compute, compute());
+    return cached.get(compute) as T;
   };
 }
 
-/** A large fleet's page takes longer than a fence may wait, so other work gets a turn between its metrics. */
-export async function renderMetrics(registry: Registry): Promise<string> {
-  scrapes++;
-  const parts: string[] = [];
-  let turnStartedMs = performance.now();
-  for (const { name } of registry.getMetricsAsArray()) {
-    parts.push(await registry.getSingleMetricAsString(name));
-    if (performance.now() - turnStartedMs < LONGEST_TURN_MS) continue;
+/** One page is made at a time, and all who ask while it is being made share the next. */
+export function metricsPage(registry: Registry): () => Promise<Buffer> {
+  let current: Promise<unknown> = Promise.resolve();
+  let next: Promise<Buffer> | undefined;
+  return () => {
+    next ??= current.then(() => {
+      next = undefined;
+      const page = render(registry).finally(() => {
+        cached = new Map();
+      });
+      current = page.catch(() => {});
+      return page;
+    });
+    return next;
+  };
+}
+
+async function render(registry: Registry): Promise<Buffer> {
+  const parts: Buffer[] = [];
+  let turnEndsMs = performance.now() + LONGEST_TURN_MS;
+  const giveWay = async () => {
     await setImmediate();
-    turnStartedMs = performance.now();
+    turnEndsMs = performance.now() + LONGEST_TURN_MS;
+  };
+  for (const { families, collect } of sources.get(registry) ?? []) {
+    for (const family of families) family.begin();
+    for (const _ of collect() ?? []) if (performance.now() > turnEndsMs) await giveWay();
+    for (const family of families) {
+      const blocks = family.end();
+      for (let block = 0; block < blocks.length; block++) {
+        if (!blocks[block] && performance.now() > turnEndsMs) await giveWay();
+        parts.push(blocks[block] ?? (await family.format(block)));
+      }
+    }
   }
-  return `${parts.join("\n\n")}\n`;
+  return Buffer.concat([...parts, Buffer.from(await registry.metrics())]);
 }

@@ -1,3 +1,4 @@
+import { getHeapStatistics } from "node:v8";
 import { Counter, Gauge } from "prom-client";
 import type { Runtime } from "../runtime.ts";
 import { VERSION } from "../support/version.ts";
@@ -24,7 +25,7 @@ export function registerOwnMetrics(runtime: Runtime): { reloadSucceeded: Gauge }
   gauge("splitguard_journal_writable", "Whether the last write to the journal succeeded.", () => journal.writable);
   gauge("process_start_time_seconds", "When the process started.", () => performance.timeOrigin / 1000);
   gauge("process_resident_memory_bytes", "Resident memory.", () => process.memoryUsage.rss());
-  gauge("nodejs_heap_size_used_bytes", "Heap in use.", () => process.memoryUsage().heapUsed);
+  gauge("nodejs_heap_size_used_bytes", "Heap in use.", () => getHeapStatistics().used_heap_size);
 
   new Counter({
     name: "process_cpu_seconds_total",

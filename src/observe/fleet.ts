@@ -9,11 +9,11 @@ import type { Journal } from "../incidents/journal.ts";
 import type { Clock } from "../support/clock.ts";
 import { messageOf, UserError } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
+import { spreadOver } from "../support/spread.ts";
 import { type AuthorityLink, ObservedCluster } from "./cluster.ts";
 import { ROSTERS, type Roster } from "./roster.ts";
 
 export const AUTHORITIES = "authorities";
-/** Probes go out in batches of clusters spread over the interval, so that none holds up a fence for long. */
 const CLUSTERS_PER_BATCH = 32;
 /** Password checks are slow on purpose. Thousands at once would all time out, and be tried again for ever. */
 const LOGINS_PER_SECOND = 200;
@@ -211,17 +211,13 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
     while (this.#running) {
       const { clusters } = this;
       const startedAtMs = this.#clock.nowMs();
-      const batches = Math.max(1, Math.ceil(clusters.length / CLUSTERS_PER_BATCH));
       const logins = {
         left: Math.max(LOGINS_PER_SECOND / 4, (LOGINS_PER_SECOND * this.#layout.probeIntervalMs) / 1000),
       };
       this.lastRoundMs = this.#clock.wallMs();
-      for (let batch = 0; batch < batches && this.#running; batch++) {
-        for (const cluster of clusters.slice(batch * CLUSTERS_PER_BATCH, (batch + 1) * CLUSTERS_PER_BATCH))
-          cluster.poll(logins);
-        const nextAtMs = startedAtMs + ((batch + 1) * this.#layout.probeIntervalMs) / batches;
-        await this.#clock.sleep(Math.max(1, nextAtMs - this.#clock.nowMs()));
-      }
+      await spreadOver(this.#clock, this.#layout.probeIntervalMs, clusters, CLUSTERS_PER_BATCH, (batch) => {
+        for (const cluster of batch) cluster.poll(logins);
+      });
       if (this.#running && startedAtMs - tidiedAtMs > TIDY_INTERVAL_MS) {
         tidiedAtMs = startedAtMs;
         for (const cluster of this.clusters) {

@@ -34,6 +34,7 @@ export class ClusterRunner {
   #askedAtMs?: number;
   #lastStepAtMs = Number.NEGATIVE_INFINITY;
   #stopped = false;
+  #sawOneWriter = false;
 
   constructor(
     cluster: ObservedCluster,
@@ -51,6 +52,11 @@ export class ClusterRunner {
       ),
     );
     if (after) void this.#exclusive(() => after);
+  }
+
+  /** Only a change, which wakes it anyway, can give it work. */
+  get isCalm(): boolean {
+    return this.#sawOneWriter && this.targets.allReady;
   }
 
   /** Has a pass run soon. Any number of calls before it starts share it. Never rejects. */
@@ -100,6 +106,7 @@ export class ClusterRunner {
   async #pass(): Promise<void> {
     const { requests, policy, actsOn } = this.#context;
     const { cluster } = this;
+    this.#sawOneWriter = false;
     if (this.#stopped) return;
     if (!actsOn(cluster.name)) return this.#standBy();
     const asked = this.#lookOrdered || requests.pending(cluster.name) !== undefined;
@@ -126,6 +133,10 @@ export class ClusterRunner {
     if (!unsure && !blind) answered?.();
 
     const snapshot = seen.actions.length > 0 ? cluster.snapshot() : seen.snapshot;
+    this.#sawOneWriter =
+      seen.verdict.row === "one-writer" &&
+      !snapshot.leadership?.lease?.overdue &&
+      !snapshot.nodes.some(({ server }) => server?.fence);
     if (seen.verdict.losers.length === 0) this.#refusals.clear();
     if (cluster.settings.mode !== "observe") this.targets.tend(snapshot);
     for (const { id } of this.#context.book.active(cluster.name)) await this.#followUp(id, snapshot);
@@ -195,7 +206,7 @@ export class ClusterRunner {
     const delayMs = Math.min(MAX_RETRY_MS[action.do], 2 * (this.#retries.get(key)?.delayMs ?? FIRST_RETRY_MS / 2));
     if (succeeded) this.#retries.delete(key);
     else this.#retries.set(key, { delayMs, atMs: context.clock.nowMs() + delayMs });
-    if (action.do !== "arm") await this.#afterStep(action.node, target);
+    if (action.do !== "arm") await this.stepEnded(action, target);
   }
 
   /** Without its lock, an instance leaves a fence that it finds on the node to whoever took the lock over. */
@@ -225,15 +236,10 @@ export class ClusterRunner {
   }
 
   /** Samples from before a step do not show its effect, so the node is sampled anew. */
-  async #afterStep(node: NodeView, target: Target): Promise<void> {
+  async stepEnded({ node }: Pick<Scene, "node">, target: Target): Promise<void> {
     this.#lastStepAtMs = this.#context.clock.nowMs();
     await target.release();
     await this.cluster.sample(node.address);
-  }
-
-  /** For steps that a person or the reconciler runs. */
-  stepEnded({ node }: Scene, target: Target): Promise<void> {
-    return this.#afterStep(node, target);
   }
 
   #countRefusal({ name }: NodeView, snapshot: Snapshot, guards: readonly GuardResult[]): void {

@@ -6,6 +6,7 @@ import type { PlaybookContext } from "./context.ts";
 /** Changes wake a cluster at once. The rounds catch what only time changes, such as retries and expiring plans. */
 const ROUND_MS = 250;
 const ROUNDS_PER_IDLE_PASS = 8;
+const ROUNDS_PER_CALM_PASS = 40;
 
 /** Gives each cluster a runner of its own, so that a slow step in one never delays another. */
 export class Runner {
@@ -56,7 +57,8 @@ export class Runner {
     for (let round = 0; this.#running; round++) {
       for (const [index, { name }] of fleet.clusters.entries()) {
         const busy = book.active(name).length > 0 || requests.pending(name) !== undefined;
-        if (busy || (index + round) % ROUNDS_PER_IDLE_PASS === 0) this.wake(name);
+        const idle = (index + round) % ROUNDS_PER_IDLE_PASS === 0 && !this.#runners.get(name)?.isCalm;
+        if (busy || idle || (index + round) % ROUNDS_PER_CALM_PASS === 0) this.wake(name);
       }
       for (const [name, runner] of this.#runners) {
         if (fleet.get(name)) continue;

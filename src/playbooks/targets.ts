@@ -29,6 +29,10 @@ export class Targets {
     this.#onLeak = onLeak;
   }
 
+  get allReady(): boolean {
+    return [...this.#targets.values()].every(({ ready }) => ready);
+  }
+
   known({ address }: NodeView): Target | undefined {
     return this.#targets.get(address);
   }

@@ -1,19 +1,13 @@
 import type { Clock } from "../../support/clock.ts";
 import { messageOf } from "../../support/errors.ts";
-import { Pacer } from "../../support/pacer.ts";
 import type { Authority, AuthorityMemory, ClusterReport, Member, ReportListener, Voter } from "../authority.ts";
 import type { Agents } from "./agents.ts";
 import { Continuity } from "./continuity.ts";
 import { groupByScope, parseScope, scopeOf } from "./keys.ts";
-import { AGENT_POLL_MS, Scope } from "./scope.ts";
+import { Polling } from "./polling.ts";
+import { Scope } from "./scope.ts";
 import type { PatroniStore } from "./store.ts";
 
-const TICK_MS = 100;
-const FLEET_POLL_MS = 1000;
-const VOTER_POLL_MS = 5000;
-const URGENT_AGENT_POLL_MS = 250;
-/** Past this many urgent scopes, one read of the whole fleet is cheaper than one for each. */
-const MAX_SINGLE_READS = 16;
 /** How far back to look for members whose keys have expired. */
 const REVISIONS_BACK = [2n, 8n, 64n, 1024n];
 
@@ -26,11 +20,10 @@ export class PatroniAuthority implements Authority {
   readonly #clock: Clock;
   readonly #continuity: Continuity;
   readonly #scopes = new Map<string, Scope>();
-  readonly #polls = { store: new Pacer(), scopes: new Pacer(), leases: new Pacer(), agents: new Pacer() };
+  readonly #polling: Polling;
   #listener: ReportListener = () => {};
   #voters: readonly Voter[] = [];
   #isWatched = (_cluster: string) => true;
-  #closed = false;
 
   constructor(name: string, store: PatroniStore, agents: Agents, memory: AuthorityMemory, clock: Clock) {
     this.name = name;
@@ -38,6 +31,17 @@ export class PatroniAuthority implements Authority {
     this.#agents = agents;
     this.#clock = clock;
     this.#continuity = new Continuity(memory);
+    this.#polling = new Polling(
+      {
+        scopes: () => [...this.#scopes.values()].filter(({ name }) => this.#isWatched(name)),
+        isWatched: (scope) => this.#scopes.get(scope.name) === scope && this.#isWatched(scope.name),
+        keys: (scope) => this.#read(scope),
+        lease: (scope) => this.#readLease(scope),
+        agent: (scope, member) => this.#askAgent(scope, member),
+        voters: () => this.askVoters(),
+      },
+      clock,
+    );
     for (const scope of this.#continuity.upsetBefore) this.#scope(scope).upset(clock.nowMs());
   }
 
@@ -53,7 +57,7 @@ export class PatroniAuthority implements Authority {
       const scope = this.#scopes.get(scopeOf(key) ?? "");
       if (scope && key.endsWith("/leader")) void this.#read(scope);
     });
-    void this.#poll();
+    this.#polling.start();
   }
 
   async ask(cluster: string): Promise<ClusterReport> {
@@ -117,33 +121,10 @@ export class PatroniAuthority implements Authority {
   }
 
   close(): void {
-    this.#closed = true;
+    this.#polling.stop();
     this.#listener = () => {};
     this.#store.close();
     this.#agents.close();
-  }
-
-  async #poll(): Promise<void> {
-    const { store, scopes, leases, agents } = this.#polls;
-    while (!this.#closed) {
-      const nowMs = this.#clock.nowMs();
-      const watched = [...this.#scopes.values()].filter(({ name }) => this.#isWatched(name));
-      const urgent = new Set(watched.filter((scope) => scope.isUrgent(nowMs)));
-      const many = urgent.size > MAX_SINGLE_READS;
-      store.every("keys", many ? TICK_MS : FLEET_POLL_MS, nowMs, () => this.#read());
-      store.every("voters", VOTER_POLL_MS, nowMs, () => this.askVoters());
-      for (const scope of watched) {
-        const isUrgent = urgent.has(scope);
-        if (isUrgent && !many) scopes.every(scope.name, 0, nowMs, () => this.#read(scope));
-        if (scope.keys.leader?.lease)
-          leases.every(scope.name, leasePollMs(scope, watched.length), nowMs, () => this.#readLease(scope));
-        for (const member of scope.apiUrls.keys()) {
-          const agentPollMs = isUrgent ? URGENT_AGENT_POLL_MS : scope.agentPollMs(member);
-          agents.every(`${scope.name}/${member}`, agentPollMs, nowMs, () => this.#askAgent(scope, member));
-        }
-      }
-      await this.#clock.sleep(TICK_MS);
-    }
   }
 
   /** Reads one scope, or all. Resolves with the reason when that fails. */
@@ -189,7 +170,10 @@ export class PatroniAuthority implements Authority {
   }
 
   #report(scope: Scope): void {
-    if (this.#scopes.get(scope.name) === scope) this.#listener(scope.report(this.#clock.nowMs()));
+    if (this.#scopes.get(scope.name) !== scope) return;
+    const nowMs = this.#clock.nowMs();
+    this.#listener(scope.report(nowMs));
+    this.#polling.review(scope, nowMs);
   }
 
   #scope(name: string): Scope {
@@ -197,11 +181,4 @@ export class PatroniAuthority implements Authority {
     this.#scopes.set(name, scope);
     return scope;
   }
-}
-
-/** Closely once the lease could become overdue. Until then, the larger the fleet the more rarely. */
-function leasePollMs({ lease }: Scope, scopes: number): number {
-  if (!lease) return FLEET_POLL_MS;
-  if (lease.remainingSeconds === undefined) return AGENT_POLL_MS;
-  return Math.min(Math.max(FLEET_POLL_MS, scopes * 250), Math.max(250, (lease.remainingSeconds - 3) * 400));
 }

@@ -1,10 +1,13 @@
 import { EtcdClient, type EtcdKeyValue, fromBase64, keysUnder } from "../../etcd/client.ts";
 import type { EtcdSettings } from "../../etcd/config.ts";
 import type { Voter } from "../authority.ts";
+import { NamespaceCopy } from "./etcd-copy.ts";
 import type { PatroniStore, StoreAnswer } from "./store.ts";
 
 const CLUSTER_READ_TIMEOUT_MS = 1500;
 const FLEET_READ_TIMEOUT_MS = 3000;
+/** A store that was restored unseen may have other keys under the same revisions, so no copy is kept for long. */
+const READS_PER_COPY = 60;
 
 interface EtcdMember {
   ID: string;
@@ -18,6 +21,8 @@ export class EtcdStore implements PatroniStore {
   readonly #namespace: string;
   /** Which member each endpoint led to when it last answered. */
   readonly #memberAt = new Map<string, string>();
+  readonly #deleted = new Map<string, bigint>();
+  #kept?: { copy: NamespaceCopy; reads: number };
 
   /** `namespace` starts and ends with a slash. */
   constructor(settings: EtcdSettings, namespace: string) {
@@ -25,26 +30,27 @@ export class EtcdStore implements PatroniStore {
     this.#namespace = namespace;
   }
 
-  read(prefix: string): Promise<StoreAnswer> {
-    return this.readAt(prefix, 0n);
+  async read(prefix: string): Promise<StoreAnswer> {
+    if (prefix) return this.#range(prefix, {});
+    // Taken out, so that a read beside this one, or after its failure, starts afresh.
+    const kept = this.#kept;
+    this.#kept = undefined;
+    if (kept && kept.reads < READS_PER_COPY) {
+      const { copy, reads } = kept;
+      const written = await this.#range("", { min_mod_revision: String(copy.answer.revision + 1n) });
+      if (copy.advance(written, written.count, this.#deleted)) {
+        this.#kept = { copy, reads: reads + 1 };
+        return copy.answer;
+      }
+    }
+    this.#deleted.clear();
+    const whole = await this.#range("", {});
+    this.#kept = { copy: new NamespaceCopy(whole), reads: 1 };
+    return whole;
   }
 
-  async readAt(prefix: string, revision: bigint): Promise<StoreAnswer> {
-    const { header, kvs = [] } = await this.#client.read<{ kvs?: EtcdKeyValue[] }>(
-      "kv/range",
-      { ...keysUnder(this.#namespace + prefix), revision: String(revision) },
-      prefix ? CLUSTER_READ_TIMEOUT_MS : FLEET_READ_TIMEOUT_MS,
-    );
-    return {
-      identity: header.cluster_id,
-      revision: BigInt(header.revision),
-      keys: kvs.map(({ key, value, create_revision, lease }) => ({
-        key: fromBase64(key).slice(this.#namespace.length),
-        value: fromBase64(value),
-        createRevision: BigInt(create_revision ?? 0),
-        lease,
-      })),
-    };
+  readAt(prefix: string, revision: bigint): Promise<StoreAnswer> {
+    return this.#range(prefix, { revision: String(revision) });
   }
 
   async lease(id: string): Promise<{ ttlSeconds: number; remainingSeconds: number } | undefined> {
@@ -70,7 +76,9 @@ export class EtcdStore implements PatroniStore {
           if (revision < newest || passed.has(kv.key)) continue;
           newest = revision;
           passed.add(kv.key);
-          onChange(fromBase64(kv.key).slice(this.#namespace.length), true);
+          const key = fromBase64(kv.key).slice(this.#namespace.length);
+          this.#deleted.set(key, revision);
+          onChange(key, true);
         }
       });
     }
@@ -105,5 +113,29 @@ export class EtcdStore implements PatroniStore {
 
   close(): void {
     this.#client.close();
+  }
+
+  /** `count` is of all keys under the prefix, also those that a filter leaves out. */
+  async #range(prefix: string, options: object): Promise<StoreAnswer & { count: number }> {
+    const {
+      header,
+      kvs = [],
+      count = 0,
+    } = await this.#client.read<{ kvs?: EtcdKeyValue[]; count?: string }>(
+      "kv/range",
+      { ...keysUnder(this.#namespace + prefix), ...options },
+      prefix ? CLUSTER_READ_TIMEOUT_MS : FLEET_READ_TIMEOUT_MS,
+    );
+    return {
+      identity: header.cluster_id,
+      revision: BigInt(header.revision),
+      count: Number(count),
+      keys: kvs.map(({ key, value, create_revision, lease }) => ({
+        key: fromBase64(key).slice(this.#namespace.length),
+        value: fromBase64(value),
+        createRevision: BigInt(create_revision ?? 0),
+        lease,
+      })),
+    };
   }
 }

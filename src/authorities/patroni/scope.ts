@@ -8,7 +8,12 @@ import type { StoreKey } from "./store.ts";
 const PREPARE_SECONDS = 3;
 /** An election is followed closely for this long. A post that stays vacant is not urgent any more. */
 const CLOSE_WATCH_MS = 120_000;
-export const AGENT_POLL_MS = 15_000;
+/** A member key that lives on shows that its agent does too, so an agent has little to add while all is well. */
+const CALM_AGENT_POLL_MS = 60_000;
+const AGENT_POLL_MS = 15_000;
+const UNKNOWN_LEASE_POLL_MS = 1000;
+/** What must be asked more often than this cannot wait for the round over the whole fleet. */
+const CLOSE_POLL_MS = 2000;
 const VACANT_AGENT_POLL_MS = 1000;
 /** With no holder, decisions rest on what the agents say, so their answers age quickly. */
 const URGENT_ANSWER_AGE_MS = 2500;
@@ -109,9 +114,29 @@ export class Scope {
   agentPollMs(member: string): number {
     const { lease, keys } = this;
     if (!keys.leader) return VACANT_AGENT_POLL_MS;
-    if (!lease || lease.remainingSeconds !== undefined || member !== keys.leader.name) return AGENT_POLL_MS;
+    if (!lease || lease.remainingSeconds !== undefined || member !== keys.leader.name) {
+      const answer = this.#agents.get(member)?.answer;
+      const calm = this.#failure === undefined && typeof answer === "object" && !answer.failsafeActive;
+      return calm ? CALM_AGENT_POLL_MS : AGENT_POLL_MS;
+    }
     // A lease outlives its agent by at least ttl - loop_wait, and the silence must be noticed well within that.
     return Math.min(AGENT_POLL_MS, Math.max(500, (lease.ttlSeconds - lease.renewalSeconds) * 250));
+  }
+
+  /** Nothing is to be learnt until the lease could be late enough for its alert. From then on, ever more often. */
+  get leasePollMs(): number {
+    const { lease } = this;
+    if (!lease) return UNKNOWN_LEASE_POLL_MS;
+    if (lease.remainingSeconds === undefined) return AGENT_POLL_MS;
+    const lateSeconds = Math.max(PREPARE_SECONDS + 2, (lease.ttlSeconds - lease.renewalSeconds) / 2 - 1);
+    const { remainingSeconds } = lease;
+    return Math.max(250, (remainingSeconds - PREPARE_SECONDS) * 400, (remainingSeconds - lateSeconds) * 1000);
+  }
+
+  needsCloseWatch(nowMs: number): boolean {
+    const { leader } = this.keys;
+    if (!leader?.lease || this.#failure !== undefined) return this.isUrgent(nowMs);
+    return Math.min(this.leasePollMs, this.agentPollMs(leader.name)) < CLOSE_POLL_MS || this.isUrgent(nowMs);
   }
 
   /** Where the store shows no countdown, this is the only warning. A lease that outlasts the silence is being renewed. */
@@ -128,7 +153,7 @@ export class Scope {
 
   report(nowMs: number): ClusterReport {
     const { keys } = this;
-    const maxAgeMs = keys.leader ? 3 * AGENT_POLL_MS : URGENT_ANSWER_AGE_MS;
+    const maxAgeMs = keys.leader ? CALM_AGENT_POLL_MS + 2 * AGENT_POLL_MS : URGENT_ANSWER_AGE_MS;
     const agents = new Map<string, AgentAnswer | "silent">();
     for (const [name, { answer, atMs }] of this.#agents) if (nowMs - atMs <= maxAgeMs) agents.set(name, answer);
     return {

@@ -31,13 +31,13 @@ export function knowsPriority({ agentVersion = "" }: Pick<Member, "agentVersion"
 }
 
 /** These also keep a member from vouching for another. */
-function ownBarOf({ name, tags = {}, agentVersion = "" }: Member, agents: AgentAnswers): string | undefined {
+function ownBarOf(member: Member, agents: AgentAnswers): string | undefined {
+  const { name, tags = {} } = member;
   const answer = agents.get(name);
   if (typeof answer === "object" && answer.watchdogFailed) return "its required watchdog failed";
   if (tags.nofailover) return "it is tagged nofailover";
-  const knowsPriority = !/^([12]\.|3\.[01]\.)/.test(agentVersion);
   const overridden = tags.nofailover !== undefined && tags.nofailover !== null;
-  return knowsPriority && !overridden && Number(tags.failover_priority ?? 1) <= 0
+  return !overridden && Number(tags.failover_priority ?? 1) <= 0 && knowsPriority(member)
     ? "its failover_priority is not above 0"
     : undefined;
 }

@@ -4,6 +4,11 @@ import { type CommonOptions, command, configOf } from "../command.ts";
 import { print } from "../output.ts";
 
 const MAX_HELD_LOG_BYTES = 1 << 20;
+/**
+ * The server runs much code a little, and makes only short-lived garbage. Collecting that on several threads,
+ * inlining, and optimizing the HTTP parser's WebAssembly each cost more CPU and memory than they save.
+ */
+const V8_FLAGS = ["--no-parallel-scavenge", "--no-turbo-inlining", "--no-wasm-dynamic-tiering", "--no-wasm-tier-up"];
 
 interface ServeOptions extends CommonOptions {
   "web.listenAddress"?: string;
@@ -28,8 +33,8 @@ async function serve(options: ServeOptions): Promise<void> {
     await configOf(options);
     return print(`${options["config.file"]} is valid.`);
   }
-  // Probes make only short-lived garbage. Sharing its collection between threads costs more CPU than it saves.
-  (await import("node:v8")).setFlagsFromString("--no-parallel-scavenge");
+  const { setFlagsFromString } = await import("node:v8");
+  for (const flag of V8_FLAGS) setFlagsFromString(flag);
   const [{ default: pino }, { startApp }, { address }] = await Promise.all([
     import("pino"),
     import("../../app.ts"),

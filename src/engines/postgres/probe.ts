@@ -11,7 +11,7 @@ export const PROBE_TIMEOUT_MS = 2000;
 const OLDEST_FENCEABLE = 150000;
 
 /**
- * One text value, unprepared: the cheapest answer to parse, and it passes through transaction poolers.
+ * One text value, the cheapest answer to parse.
  * A primary's timeline comes from its WAL position, as the control file lags until a checkpoint.
  */
 const SAMPLE = `SELECT concat_ws('|', pg_postmaster_start_time(), pg_conf_load_time(), txid_snapshot_xmax(txid_current_snapshot()),
@@ -22,8 +22,12 @@ const SAMPLE = `SELECT concat_ws('|', pg_postmaster_start_time(), pg_conf_load_t
     ELSE concat('primary|', pg_current_wal_lsn() - '0/0', '|', left(pg_walfile_name(pg_current_wal_lsn()), 8))
   END) AS sample`;
 
+/** Planning the sample costs a server several times what running it does. */
+const PREPARE = `PREPARE splitguard_sample AS ${SAMPLE}`;
+const EXECUTE = "EXECUTE splitguard_sample";
+
 /** These change only with a restart or a reload. */
-const FACTS = `SELECT ${SERVER_ID} AS server_id, ${SYSTEM_ID} AS system_id,
+const FACTS = `SELECT ${SERVER_ID} AS server_id, ${SYSTEM_ID} AS system_id, pg_backend_pid() AS pid,
   current_setting('server_version') AS version, current_setting('server_version_num')::int AS version_number,
   current_setting('${MARKER_SETTING}', true) AS marker,
   current_setting('synchronous_standby_names') = '${SENTINEL}' AS withholds_acks,
@@ -34,13 +38,17 @@ const FACTS = `SELECT ${SERVER_ID} AS server_id, ${SYSTEM_ID} AS system_id,
 /** A standby that is not streaming reports no timeline, but its newest WAL file is named after it. */
 const IDLE_TIMELINE = `SELECT max(left(name, 8)) AS timeline FROM pg_ls_waldir() WHERE name ~ '^[0-9A-F]{24}$'`;
 
-type Facts = Pick<ServerSample, "serverId" | "lineage" | "version" | "fence" | "observeOnly"> & { gated: boolean };
+type Facts = Pick<ServerSample, "serverId" | "lineage" | "version" | "fence" | "observeOnly"> & {
+  gated: boolean;
+  pid: number;
+};
 
 export class PostgresProbe implements Probe {
   readonly #endpoint: Endpoint;
   readonly #onLost: (error: Error) => void;
   #client?: pg.Client;
   #closed = false;
+  #prepared = false;
   #facts?: { asOf: string; value: Facts };
   #idleTimeline?: { asOf: string; value: string | undefined };
 
@@ -79,11 +87,16 @@ export class PostgresProbe implements Probe {
     if (this.#client) dropPostgres(this.#client);
     this.#client = undefined;
     this.#facts = undefined;
+    this.#prepared = false;
   }
 
   async #read(client: pg.Client): Promise<ServerSample> {
+    // A pooler makes up the process id that it gives at login, and may pass each statement to another session.
+    const prepares = !this.#prepared && this.#facts?.value.pid === (client as { processID?: number }).processID;
+    if (prepares) await client.query(PREPARE);
+    this.#prepared ||= prepares;
     const sampledAtMs = performance.now();
-    const { rows } = await client.query<{ sample: string }>(SAMPLE);
+    const { rows } = await client.query<{ sample: string }>(this.#prepared ? EXECUTE : SAMPLE);
     const [started, loaded, transactions, role, position, timeline, received, replayAge] = (
       rows[0]?.sample ?? ""
     ).split("|");
@@ -132,6 +145,7 @@ async function readFacts(client: pg.Client): Promise<Facts> {
     version: row.version.split(" ")[0],
     observeOnly: row.managed ? "it is a managed service" : tooOld,
     fence: marker && { kind: marker.kind, incident: marker.incident, node: marker.node },
+    pid: row.pid,
     gated: Boolean(row.marker) && row.withholds_acks && state?.written.session_preload_libraries === SENTINEL,
   };
 }
