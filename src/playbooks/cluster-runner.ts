@@ -1,6 +1,8 @@
 import pLimit from "p-limit";
 import { type Action, currentIncident, type Decision, decide, type Situation, termOf } from "../core/decide.ts";
 import type { GuardResult, Incident } from "../core/incident.ts";
+import { reasonToLift } from "../core/lift.ts";
+import { pictureOf } from "../core/picture.ts";
 import type { NodeView, Snapshot } from "../core/snapshot.ts";
 import { diagnose } from "../core/verdict.ts";
 import { isVisible, SELF } from "../incidents/book.ts";
@@ -16,6 +18,8 @@ import { addressesOf, type Target } from "./target.ts";
 import { Targets } from "./targets.ts";
 
 const ALERT_PATIENCE_MS = 5000;
+/** How long a lift is left to the instance that acts, so as not to take the lock from under it. */
+const STAND_IN_AFTER_MS = 1000;
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = { fence: 10_000, lift: 1000, arm: 1000 };
 
@@ -32,6 +36,7 @@ export class ClusterRunner {
   #queued?: Promise<void>;
   #lookOrdered = false;
   #askedAtMs?: number;
+  #liftOwedAtMs?: number;
   #lastStepAtMs = Number.NEGATIVE_INFINITY;
   #stopped = false;
   #sawOneWriter = false;
@@ -146,10 +151,28 @@ export class ClusterRunner {
   async #standBy(): Promise<void> {
     const { cluster } = this;
     if (cluster.settings.mode !== "observe") this.targets.tend(cluster.snapshot());
+    await this.#liftInStead();
     if (!this.#lookOrdered) return;
     this.#lookOrdered = false;
     await this.#context.requests.add(cluster.name, { actor: SELF, alert: "a hook" });
     await cluster.look();
+  }
+
+  /** The instance that acts may be cut off from the node, or dead with no etcd to elect another. */
+  async #liftInStead(): Promise<void> {
+    const reasonFor = (snapshot: Snapshot, node: NodeView) =>
+      node.server?.fence && reasonToLift(pictureOf(snapshot), node, node.server.fence.kind);
+    const seen = this.cluster.snapshot();
+    const owed = seen.nodes.find((node) => reasonFor(seen, node));
+    this.#liftOwedAtMs = owed && (this.#liftOwedAtMs ?? seen.atMs);
+    if (!owed || seen.atMs - (this.#liftOwedAtMs ?? 0) < STAND_IN_AFTER_MS) return;
+    this.#liftOwedAtMs = undefined;
+    await this.#withLock(owed.name, async (scene, target) => {
+      const reason = reasonFor(scene.snapshot, scene.node);
+      if (!reason || !target.grip) return;
+      await lift(this.#context, scene, target, reason);
+      await this.stepEnded(scene, target);
+    });
   }
 
   /** The lock was taken before the authority was asked, so this answer already is the look again. */
