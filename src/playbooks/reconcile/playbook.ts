@@ -172,10 +172,16 @@ export class ReconcilePlaybook implements Reconciler {
     if (again?.do !== step.do || again.plan.id !== step.plan.id) return;
     const { plan, leader } = again;
     const work = this.#work(facts);
-    const durable = await work.note((record) => {
+    let open = false;
+    const durable = await work.note((record, draft) => {
+      // This runs again on the shared incident, which somebody may have closed through another instance.
+      const ran = step.do === "rebuild" && record.started_plan === plan.id;
+      open = livePlan(draft)?.id === plan.id && !ran;
+      if (!open) return undefined;
       record.started_plan = plan.id;
       return { kind: `${step.do}-started`, message: `Started the ${step.do} plan ${plan.id}.` };
     });
+    if (!open) return;
     this.#start(step.do, facts, async (signal) => {
       if (step.do === "replay") return work.replay(plan, leader, signal);
       if (!durable) throw new Error("its start could not be journalled, so a restart might run it twice");
