@@ -24,7 +24,9 @@ export async function extract(bundleDir: string, sink: ExtractSink, progress: Pr
   if (errant.size === 0) return result;
 
   const isSound = (path: string) => !damage.some((file) => file.path === path);
-  const logs = loserLogs(manifest).filter(isSound);
+  const logs = loserLogs(manifest)
+    .filter(isSound)
+    .map((path) => resolve(bundleDir, path));
   const hasCatalog = manifest.files.some(({ path }) => path === CATALOG) && isSound(CATALOG);
   const layouts = new Layouts(
     hasCatalog ? catalogSchema.parse(JSON.parse(await readFile(join(bundleDir, CATALOG), "utf8"))) : [],
@@ -34,23 +36,23 @@ export async function extract(bundleDir: string, sink: ExtractSink, progress: Pr
   // The catalog was read last, so a row can be named only once it is known that no DDL came after it.
   let ordinal = 0;
   for (const path of logs) {
-    const log = new PrintedLog(detail.flavor, (item) => {
+    const log = new PrintedLog(detail.flavor, path, (item) => {
       if (item.is === "begin") ordinal++;
       else if (item.is === "statement") layouts.noteStatement(ordinal, item.text);
     });
-    await tool.print(resolve(bundleDir, path), false, (line) => void log.line(line));
+    await tool.print(path, false, (line) => void log.line(line));
   }
 
   const assembler = new Assembler(errant, layouts, sink);
   for (const [index, path] of logs.entries()) {
     const name = basename(path);
     const items: LogItem[] = [];
-    const log = new PrintedLog(detail.flavor, (item) => items.push(item));
+    const log = new PrintedLog(detail.flavor, path, (item) => items.push(item));
     const drain = async () => {
       for (const item of items.splice(0)) await assembler.take(item, name);
       log.wantsRows = assembler.isOpen;
     };
-    const whole = await tool.print(resolve(bundleDir, path), true, (line) => {
+    const whole = await tool.print(path, true, (line) => {
       log.line(line);
       return items.length > 0 ? drain() : undefined;
     });

@@ -1,3 +1,4 @@
+import { closeSync, openSync, readSync } from "node:fs";
 import type { Flavor } from "../../engines/mysql/connect.ts";
 import { type Gtid, parseGtids } from "../../engines/mysql/gtid.ts";
 import type { RowChange, TableName } from "../engine-recovery.ts";
@@ -32,15 +33,28 @@ const OPS = { I: "insert", U: "update", D: "delete" } as const;
 /** What the program writes before a statement to restore its session. */
 const SESSION_SETTING = /^(SET TIMESTAMP=|SET @@session\.|\/\*!\\C |\/\*M?!\d+ SET @@).*\/\*!\*\/;$/i;
 const MAX_STATEMENT_CHARACTERS = 16 << 10;
+const EVENT_LENGTH_OFFSET = 9;
 
 const utf8 = (latin1: string) => Buffer.from(latin1, "latin1").toString();
 const unquote = (name = "") => utf8(name).replaceAll("``", "`");
+
+/** Where the event at `position` ends, by the length in its header. */
+function endOfEvent(file: string, position: number): number {
+  const [descriptor, length] = [openSync(file, "r"), Buffer.alloc(4)];
+  try {
+    readSync(descriptor, length, { position: position + EVENT_LENGTH_OFFSET });
+    return (position + length.readUInt32LE()) % 2 ** 32;
+  } finally {
+    closeSync(descriptor);
+  }
+}
 
 /** Reads the text that mysqlbinlog or mariadb-binlog prints for one file, line by line. */
 export class PrintedLog {
   /** Cleared by the reader for a transaction whose rows it does not need. */
   wantsRows = true;
   readonly #flavor: Flavor;
+  readonly #file: string;
   readonly #emit: (item: LogItem) => void;
   #position = 0;
   #at = "";
@@ -54,8 +68,9 @@ export class PrintedLog {
   #image?: PrintedImage;
   #table?: { line: string; op: RowChange["op"]; name: TableName };
 
-  constructor(flavor: Flavor, emit: (item: LogItem) => void) {
+  constructor(flavor: Flavor, file: string, emit: (item: LogItem) => void) {
     this.#flavor = flavor;
+    this.#file = file;
     this.#emit = emit;
     this.#raw = new RawRows(flavor, false);
   }
@@ -111,11 +126,16 @@ export class PrintedLog {
     const [, year, month, day, hour = "", minutes, end, event] = HEADER.exec(line) ?? [];
     if (event === undefined) return;
     this.#at = `20${year}-${month}-${day}T${hour.padStart(2, "0")}:${minutes}Z`;
-    if (/^(Query|Execute_load_query)/.test(event)) this.#statement = { text: "", end: Number(end) };
+    if (/^(Query|Execute_load_query)/.test(event)) this.#statement = { text: "", end: this.#endOf(Number(end)) };
     else if (event.startsWith("Xid = ")) this.#emit({ is: "commit" });
     else if (/^GTID \d/.test(event)) this.#begin(event.split(/\s/)[1]);
     else if (/^(Incident|Unknown)/.test(event)) this.#emit({ is: "damage", position: this.#position });
     else if (/^\w+_compressed_rows/.test(event)) this.#compressed = true;
+  }
+
+  /** From 11.4, MariaDB leaves the end at 0 inside a transaction. MySQL does so only for compressed events. */
+  #endOf(printed: number): number {
+    return printed === 0 && this.#flavor === "mariadb" ? endOfEvent(this.#file, this.#position) : printed;
   }
 
   #begin(text = ""): void {
