@@ -8,7 +8,7 @@ export const CONNECT_TIMEOUT_MS = 3000;
 export type Flavor = "mysql" | "mariadb";
 export type TextRow = Record<string, string | null>;
 
-export const flavorOf = (version: string): Flavor => (/mariadb/i.test(version) ? "mariadb" : "mysql");
+const flavorOf = (version: string): Flavor => (/mariadb/i.test(version) ? "mariadb" : "mysql");
 
 /** Right under the sql_mode that `Session.open` sets. */
 export const literal = (value: string): string => mysql.escape(value);

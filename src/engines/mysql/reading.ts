@@ -61,7 +61,7 @@ const NOT_PROVISIONED = [1044, 1049, 1142, 1146];
 
 const OLDEST_FENCEABLE = { mysql: "8.0.26", mariadb: "10.11" };
 
-export function isAtLeast(version: string, least: string): boolean {
+function isAtLeast(version: string, least: string): boolean {
   return version.localeCompare(least, "en", { numeric: true }) >= 0;
 }
 
