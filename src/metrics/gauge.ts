@@ -1,5 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import type { Registry } from "prom-client";
+import { systemClock } from "../support/clock.ts";
+import { giveWay } from "../support/right-of-way.ts";
 import { type Emit, GaugeFamily } from "./family.ts";
 
 export type { Emit, Labels } from "./family.ts";
@@ -55,17 +57,18 @@ export function metricsPage(registry: Registry): () => Promise<Buffer> {
 async function render(registry: Registry): Promise<Buffer> {
   const parts: Buffer[] = [];
   let turnEndsMs = performance.now() + LONGEST_TURN_MS;
-  const giveWay = async () => {
+  const endTurn = async () => {
     await setImmediate();
+    await giveWay(systemClock);
     turnEndsMs = performance.now() + LONGEST_TURN_MS;
   };
   for (const { families, collect } of sources.get(registry) ?? []) {
     for (const family of families) family.begin();
-    for (const _ of collect() ?? []) if (performance.now() > turnEndsMs) await giveWay();
+    for (const _ of collect() ?? []) if (performance.now() > turnEndsMs) await endTurn();
     for (const family of families) {
       const blocks = family.end();
       for (let block = 0; block < blocks.length; block++) {
-        if (!blocks[block] && performance.now() > turnEndsMs) await giveWay();
+        if (!blocks[block] && performance.now() > turnEndsMs) await endTurn();
         parts.push(blocks[block] ?? (await family.format(block)));
       }
     }

@@ -8,6 +8,7 @@ import { diagnose } from "../core/verdict.ts";
 import { isVisible, SELF } from "../incidents/book.ts";
 import type { ObservedCluster } from "../observe/cluster.ts";
 import { messageOf } from "../support/errors.ts";
+import { claimRightOfWay } from "../support/right-of-way.ts";
 import type { FenceBudget } from "./bounds.ts";
 import { type PlaybookContext, SQL_LAYER } from "./context.ts";
 import { fence } from "./fence.ts";
@@ -220,6 +221,7 @@ export class ClusterRunner {
     if (action.do === "arm") succeeded = target.grip !== undefined && (await arm(context, scene, target.grip));
     else if (action.do === "lift") succeeded = (await lift(context, scene, target, action.reason)) === undefined;
     else if (action.do === "fence") {
+      if (!action.incident?.fence?.error) claimRightOfWay(context.clock);
       const outcome = await fence(context, scene, action, target, () => this.#stillCalledFor(action, target));
       if (outcome.status === "refused") this.#countRefusal(action.node, seen.snapshot, [outcome.guard]);
       succeeded = outcome.status === "verified";

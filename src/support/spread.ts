@@ -1,4 +1,5 @@
 import type { Clock } from "./clock.ts";
+import { giveWay } from "./right-of-way.ts";
 
 /** Takes `periodMs` to work through the items in even batches, so that none holds up a fence for long. */
 export async function spreadOver<T>(
@@ -11,6 +12,7 @@ export async function spreadOver<T>(
   const startedAtMs = clock.nowMs();
   const batches = Math.max(1, Math.ceil(items.length / perBatch));
   for (let batch = 1; batch <= batches; batch++) {
+    await giveWay(clock);
     work(items.slice((batch - 1) * perBatch, batch * perBatch));
     await clock.sleep(Math.max(1, startedAtMs + (batch * periodMs) / batches - clock.nowMs()));
   }

@@ -1,5 +1,6 @@
 import type { Clock } from "../../support/clock.ts";
 import { messageOf } from "../../support/errors.ts";
+import { claimRightOfWay } from "../../support/right-of-way.ts";
 import type { Authority, AuthorityMemory, ClusterReport, Member, ReportListener, Voter } from "../authority.ts";
 import type { Agents } from "./agents.ts";
 import { Continuity } from "./continuity.ts";
@@ -55,7 +56,9 @@ export class PatroniAuthority implements Authority {
     this.#listener = listener;
     this.#store.watch((key) => {
       const scope = this.#scopes.get(scopeOf(key) ?? "");
-      if (scope && key.endsWith("/leader")) void this.#read(scope);
+      if (!scope || !key.endsWith("/leader")) return;
+      if (scope.lease?.overdue) claimRightOfWay(this.#clock);
+      void this.#read(scope);
     });
     this.#polling.start();
   }
