@@ -5,7 +5,8 @@ import { promotionByHand } from "./reaction/promotion.ts";
 import { retakenLease } from "./reaction/retake.ts";
 
 const PARTS = new Map([
-  ["expiry", leaseExpiry],
+  ["expiry", () => leaseExpiry(true)],
+  ["together", () => leaseExpiry(false)],
   ["promotion", promotionByHand],
   ["calm", calm],
   ["retake", retakenLease],

@@ -77,23 +77,24 @@ function report(outcomes: Outcome[]): void {
   console.log(`Median from expiry: ${own} ms against the peer's ${peer} ms, ratio ${(own / peer).toFixed(4)}`);
 }
 
-/** Every shard shares this machine's cores, so each fault waits until the lease before it has run out. */
-async function inTurn(arena: Arena<ExpiryTrial>): Promise<Outcome[]> {
+/** With `inTurn`, each fault waits until the lease before it has run out. */
+async function runTrials(arena: Arena<ExpiryTrial>, inTurn: boolean): Promise<Outcome[]> {
   const outcomes: Promise<Outcome | []>[] = [];
   for (const trial of arena.trials) {
     const giveUp = (error: unknown): [] => {
       console.log(`${trial.shard.scope} (${trial.side}) gave no result: ${messageOf(error).split("\n")[0]}`);
       return [];
     };
-    await new Promise<void>((onExpiry) =>
+    const expired = new Promise<void>((onExpiry) =>
       outcomes.push(runTrial(arena, trial, onExpiry).catch(giveUp).finally(onExpiry)),
     );
+    if (inTurn) await expired;
   }
   return (await Promise.all(outcomes)).flat();
 }
 
-/** The leader's agent fails while its PostgreSQL keeps committing. */
-export async function leaseExpiry(): Promise<void> {
+/** The leader's agent fails while its PostgreSQL keeps committing: in one shard after another, or in all at once. */
+export async function leaseExpiry(inTurn: boolean): Promise<void> {
   const waves = isQuick ? 1 : 6;
   const outcomes: Outcome[] = [];
   for (let wave = 0; wave < waves; wave++) {
@@ -102,7 +103,7 @@ export async function leaseExpiry(): Promise<void> {
       const turn = wave + index + Math.floor(index / 2);
       return { ...cell, side: turn % 2 === 0 ? "splitguard" : "peer" };
     });
-    outcomes.push(...(await inArena(plan, inTurn)));
+    outcomes.push(...(await inArena(plan, (arena) => runTrials(arena, inTurn))));
     console.log(`wave ${wave + 1} of ${waves} done`);
   }
   report(outcomes);
