@@ -96,6 +96,12 @@ export class ObservedCluster {
     await Promise.all([...this.#watches.values()].map((watch) => watch.refresh()));
   }
 
+  /** For a command that looks only once: it keeps the answers, and no connection. */
+  async sampleOnce(): Promise<void> {
+    await this.sampleAll();
+    for (const watch of this.#watches.values()) watch.close();
+  }
+
   /** A node's first probe has to log in, and takes one from `logins`. */
   poll(logins: { left: number }): void {
     for (const watch of this.#watches.values()) if (!watch.isNew || logins.left-- > 0) watch.poll();

@@ -151,7 +151,7 @@ export class Fleet extends EventEmitter<{ change: [cluster: string] }> {
     const clusters = this.clusters.filter(({ name }) => only(name));
     const reachable = this.discoveryErrors.size === 0;
     if (reachable) await this.#recalling.map(clusters, (cluster) => cluster.recallFormerPrimaries());
-    await pLimit(64).map(clusters, (cluster) => cluster.sampleAll());
+    await pLimit(64).map(clusters, (cluster) => cluster.sampleOnce());
     // Agents get little time to answer, so they are asked once the logins no longer keep this process busy.
     await Promise.all([
       pLimit(32).map(clusters, ({ link }) => link?.authority.askAgents(link.cluster)),
