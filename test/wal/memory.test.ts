@@ -8,6 +8,28 @@ afterAll(() => lab.stop());
 
 const ROWS = 170_000;
 
+test("rows stay exact once the tuples that were taken from page images no longer fit in memory", async () => {
+  const pair = await startPair(lab, { initdbArgs: [] }, async (loser) => {
+    await loser.query("CREATE TABLE t (id int, n int, pad text)");
+    await loser.query("INSERT INTO t SELECT g, 0, lpad(g::text, 400, 'x') FROM generate_series(1, 100000) g");
+    await loser.query("CHECKPOINT");
+  });
+  await pair.split();
+  // The first statement logs every page, so all the other rows wait for the second.
+  await pair.loser.query("DELETE FROM t WHERE id % 10 = 0");
+  await pair.loser.query("DELETE FROM t");
+  await pair.preserve();
+  await pair.stop();
+
+  const ids = new Set<string>();
+  const gaps = [];
+  const transaction = async ({ changes }) => {
+    for (const { before } of changes) if (before.pad === before.id.padStart(400, "x")) ids.add(before.id);
+  };
+  await postgresRecovery.extract(pair.bundleDir, { transaction, gap: (gap) => gaps.push(gap) }, () => {});
+  expect([ids.size, gaps]).toEqual([100_000, []]);
+});
+
 test("rows stay exact once their tuples and page lists no longer fit in memory", async () => {
   const pair = await startPair(lab, { initdbArgs: [] }, (loser) =>
     loser.query("CREATE TABLE t (id int, n int, pad text)"),

@@ -1,5 +1,13 @@
 import type { RelationFile, RelationFiles } from "../wal/files.ts";
-import { type BlockRef, HEAP2_MULTI_INSERT, HeapOp, Rmgr, type WalRecord } from "../wal/record.ts";
+import {
+  type BlockRef,
+  HEAP2_MULTI_INSERT,
+  HeapOp,
+  oldBlockOf,
+  oldItemOf,
+  Rmgr,
+  type WalRecord,
+} from "../wal/record.ts";
 import { Page, Pages } from "./pages.ts";
 import type { Ref, Tape } from "./tape.ts";
 import { dataStart, TUPLE_HEADER_BYTES } from "./tuple.ts";
@@ -21,6 +29,8 @@ const SUFFIX_FROM_OLD = 0x40;
  */
 export class HeapDecoder {
   readonly #tape: Tape;
+  /** Tuples from images wait long for their turn, and the flow of new ones must not push them out of memory. */
+  readonly #waiting: Tape;
   readonly #files: RelationFiles;
   readonly #wanted: (file: RelationFile) => boolean;
   readonly #onChange: OnChange;
@@ -33,6 +43,7 @@ export class HeapDecoder {
 
   constructor(tape: Tape, files: RelationFiles, wanted: (file: RelationFile) => boolean, onChange: OnChange) {
     this.#tape = tape;
+    this.#waiting = tape.lane();
     this.#files = files;
     this.#wanted = wanted;
     this.#onChange = onChange;
@@ -46,7 +57,10 @@ export class HeapDecoder {
       const block = record.block(i);
       if (!block.imageBytes || block.fork !== 0) continue;
       const file = this.#files.find(block);
-      if (file?.modified && this.#wanted(file)) this.#restore(this.#pages.of(file, block.number), record, block);
+      if (!file?.modified || !this.#wanted(file)) continue;
+      const page = this.#pages.of(file, block.number);
+      this.#restore(page, record, block);
+      page.keep(this.#files.revisited, block, this.#waiting);
     }
     this.#applyOperation(record);
     while (this.#restored.length > 0) this.#restored.pop()?.release();
@@ -119,7 +133,7 @@ export class HeapDecoder {
   #delete(record: WalRecord, file: RelationFile): void {
     const { bytes, mainAt, xid } = record;
     if (bytes.readUInt8(mainAt + 7) & DELETE_IS_SUPER) return;
-    const before = this.#pages.of(file, record.block(0).number).get(bytes.readUInt16LE(mainAt + 4));
+    const before = this.#pages.of(file, record.block(0).number).get(oldItemOf(record));
     this.#onChange(xid, file, "delete", before, 0);
   }
 
@@ -127,8 +141,8 @@ export class HeapDecoder {
     const { bytes, mainAt, xid } = record;
     const block = record.block(0);
     const page = this.#target(record, file);
-    const moved = record.blockCount > 1 && record.block(1).id === 1;
-    const before = (moved ? this.#pages.of(file, record.block(1).number) : page).get(bytes.readUInt16LE(mainAt + 4));
+    const oldBlock = oldBlockOf(record);
+    const before = (oldBlock === block ? page : this.#pages.of(file, oldBlock.number)).get(oldItemOf(record));
     const item = bytes.readUInt16LE(mainAt + 12);
     const after = block.imageBytes ? page.get(item) : this.#patch(record, block, bytes.readUInt8(mainAt + 7), before);
     page.set(item, after);
@@ -162,7 +176,7 @@ export class HeapDecoder {
   #inplace(record: WalRecord, file: RelationFile): void {
     const { imageBytes, dataAt, dataBytes, number } = record.block(0);
     const page = this.#pages.of(file, number);
-    const item = record.bytes.readUInt16LE(record.mainAt);
+    const item = oldItemOf(record);
     const before = imageBytes ? 0 : page.get(item);
     if (!before) return;
     const old = this.#tape.read(before);

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { closeSync, openSync, readSync, unlinkSync, writeFileSync } from "node:fs";
+import { closeSync, openSync, readSync, unlinkSync, writeSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
 import type { WalLog } from "../wal/log.ts";
@@ -17,25 +17,66 @@ const READ_AHEAD_BYTES = 2048;
 /** Names an entry on a tape. Never 0, which stands for "unknown". */
 export type Ref = number;
 
-/** An append-only store of small entries. All but the newest live in a nameless temporary file, which bounds memory. */
-export class Tape {
-  readonly #log: LogBytes;
-  readonly #chunks: (Buffer | undefined)[] = [];
-  #chunk = Buffer.alloc(0);
-  #used = 0;
+/** The chunks of a tape and its lanes. Those that left memory are in a nameless temporary file. */
+class Chunks {
+  readonly inMemory: (Buffer | undefined)[] = [];
   #file?: number;
   #readAhead = Buffer.alloc(0);
   #readAheadAt = 0;
 
-  constructor(log: WalLog) {
-    this.#log = new LogBytes(log);
+  evict(index: number): void {
+    const chunk = this.inMemory[index] as Buffer;
+    if (this.#file === undefined) {
+      const path = join(tmpdir(), `splitguard-${randomUUID()}`);
+      this.#file = openSync(path, "wx+", 0o600);
+      unlinkSync(path);
+    }
+    for (let done = 0; done < CHUNK_BYTES; )
+      done += writeSync(this.#file, chunk, done, CHUNK_BYTES - done, index * CHUNK_BYTES + done);
+    this.inMemory[index] = undefined;
+  }
+
+  readEvicted(from: number, length: number): Buffer {
+    if (from < this.#readAheadAt || from + length > this.#readAheadAt + this.#readAhead.length) {
+      // The next chunk may not be in the file yet.
+      const ahead = Math.min(READ_AHEAD_BYTES, CHUNK_BYTES - (from % CHUNK_BYTES));
+      const bytes = Buffer.allocUnsafe(Math.max(length, ahead));
+      this.#readAhead = bytes.subarray(0, readSync(this.#file as number, bytes, 0, bytes.length, from));
+      this.#readAheadAt = from;
+    }
+    return this.#readAhead.subarray(from - this.#readAheadAt, from - this.#readAheadAt + length);
+  }
+
+  close(): void {
+    if (this.#file !== undefined) closeSync(this.#file);
+  }
+}
+
+/** An append-only store of small entries. Only the newest stay in memory, which bounds it. */
+export class Tape {
+  readonly #log: LogBytes;
+  readonly #chunks: Chunks;
+  /** This lane's chunks that are in memory, oldest first. */
+  readonly #own: number[] = [];
+  #chunk = Buffer.alloc(0);
+  #chunkAt = 0;
+  #used = 0;
+
+  constructor(source: WalLog | Tape) {
+    this.#log = source instanceof Tape ? source.#log : new LogBytes(source);
+    this.#chunks = source instanceof Tape ? source.#chunks : new Chunks();
+  }
+
+  /** Writes to the same tape, with a share of memory of its own. It is closed with this one. */
+  lane(): Tape {
+    return new Tape(this);
   }
 
   /** Starts an entry, which `append` then fills. */
   begin(length: number): Ref {
     if (this.#used + LENGTH_BYTES + length >= this.#chunk.length) this.#addChunk();
     this.#used = this.#chunk.writeUInt32LE(length, this.#used);
-    return (this.#chunks.length - 1) * CHUNK_BYTES + this.#used;
+    return this.#chunkAt + this.#used;
   }
 
   append(source: Buffer, from: number, to: number): void {
@@ -67,29 +108,19 @@ export class Tape {
     return this.#link(record.lsn, from - record.at, to - from);
   }
 
-  /** Makes part of an entry an entry of its own. `content` saves reading the entry. */
-  part(ref: Ref, from: number, to: number, content?: Buffer): Ref {
-    if (to - from >= LINKED_FROM_BYTES) {
-      const head = this.#head(ref);
-      if (head.readInt32LE(0) < 0) return this.#link(head.readDoubleLE(4), head.readUInt32LE(12) + from, to - from);
-    }
-    return content ? this.write(content, from, to) : this.write(this.read(ref, from, to));
-  }
-
-  /** An entry, or a part of it. The result stays valid. */
-  read(ref: Ref, from = 0, to?: number): Buffer {
-    const chunk = this.#chunks[Math.floor(ref / CHUNK_BYTES)];
-    const bytes = chunk ?? this.#head(ref);
+  /** The result stays valid. */
+  read(ref: Ref): Buffer {
+    const chunk = this.#chunks.inMemory[Math.floor(ref / CHUNK_BYTES)];
+    const bytes = chunk ?? this.#chunks.readEvicted(ref - LENGTH_BYTES, LENGTH_BYTES + LINK_BYTES);
     const at = chunk ? ref & (CHUNK_BYTES - 1) : LENGTH_BYTES;
     const length = bytes.readInt32LE(at - LENGTH_BYTES);
-    const count = (to ?? Math.abs(length)) - from;
-    if (length < 0) return this.#log.read(bytes.readDoubleLE(at), bytes.readUInt32LE(at + 8) + from, count);
-    return chunk ? chunk.subarray(at + from, at + from + count) : this.#readFile(ref + from, count);
+    if (length < 0) return this.#log.read(bytes.readDoubleLE(at), bytes.readUInt32LE(at + 8), -length);
+    return chunk ? chunk.subarray(at, at + length) : this.#chunks.readEvicted(ref, length);
   }
 
   close(): void {
     this.#log.close();
-    if (this.#file !== undefined) closeSync(this.#file);
+    this.#chunks.close();
   }
 
   #link(lsn: number, offset: number, length: number): Ref {
@@ -101,40 +132,12 @@ export class Tape {
     return ref;
   }
 
-  /** An entry's length, and its link if it is one. */
-  #head(ref: Ref): Buffer {
-    const chunk = this.#chunks[Math.floor(ref / CHUNK_BYTES)];
-    if (chunk) return chunk.subarray((ref & (CHUNK_BYTES - 1)) - LENGTH_BYTES);
-    return this.#readFile(ref - LENGTH_BYTES, LENGTH_BYTES + LINK_BYTES);
-  }
-
-  #readFile(from: number, length: number): Buffer {
-    if (from < this.#readAheadAt || from + length > this.#readAheadAt + this.#readAhead.length) {
-      const bytes = Buffer.allocUnsafe(Math.max(length, READ_AHEAD_BYTES));
-      this.#readAhead = bytes.subarray(0, readSync(this.#open(), bytes, 0, bytes.length, from));
-      this.#readAheadAt = from;
-    }
-    return this.#readAhead.subarray(from - this.#readAheadAt, from - this.#readAheadAt + length);
-  }
-
   #addChunk(): void {
-    const oldest = this.#chunks.length - CHUNKS_IN_MEMORY;
-    const evicted = this.#chunks[oldest];
-    if (evicted) {
-      writeFileSync(this.#open(), evicted);
-      this.#chunks[oldest] = undefined;
-    }
+    if (this.#own.length === CHUNKS_IN_MEMORY) this.#chunks.evict(this.#own.shift() as number);
     this.#chunk = Buffer.allocUnsafeSlow(CHUNK_BYTES);
-    this.#chunks.push(this.#chunk);
+    const index = this.#chunks.inMemory.push(this.#chunk) - 1;
+    this.#own.push(index);
+    this.#chunkAt = index * CHUNK_BYTES;
     this.#used = 0;
-  }
-
-  #open(): number {
-    if (this.#file === undefined) {
-      const path = join(tmpdir(), `splitguard-${randomUUID()}`);
-      this.#file = openSync(path, "wx+", 0o600);
-      unlinkSync(path);
-    }
-    return this.#file;
   }
 }

@@ -1,4 +1,5 @@
 import type { BlockRef } from "./record.ts";
+import { RevisitedTuples } from "./revisited.ts";
 
 /** A relation's file, which is all that WAL says of a table. */
 export interface RelationFile {
@@ -11,6 +12,7 @@ export interface RelationFile {
 
 /** One shared object for each file, so that it can key a map. */
 export class RelationFiles {
+  readonly revisited = new RevisitedTuples();
   readonly #byFilenode = new Map<number, RelationFile[]>();
 
   find(block: BlockRef): RelationFile | undefined {

@@ -25,7 +25,12 @@ export function parseLsn(text: string): number {
   return Number.parseInt(high, 16) * LOW + Number.parseInt(low, 16);
 }
 
-export const readLsn = (bytes: Buffer, at: number) => bytes.readUInt32LE(at + 4) * LOW + bytes.readUInt32LE(at);
+// Buffer's own readers check their arguments, which costs more than the reading. Past the end these read zeros.
+export const uint16 = (bytes: Buffer, at: number) => (bytes[at] as number) | ((bytes[at + 1] as number) << 8);
+
+export const uint32 = (bytes: Buffer, at: number) => (uint16(bytes, at) | (uint16(bytes, at + 2) << 16)) >>> 0;
+
+export const readLsn = (bytes: Buffer, at: number) => uint32(bytes, at + 4) * LOW + uint32(bytes, at);
 
 export const roundDown = (lsn: number, unit: number) => lsn - (lsn % unit);
 

@@ -2,7 +2,7 @@ import { closeSync, openSync, readSync } from "node:fs";
 import { join } from "node:path";
 import { crc32c } from "@node-rs/crc32";
 import { formatLsn } from "../../../support/format.ts";
-import { PAGE_BYTES, pageHeaderBytes, readLsn, roundDown, segmentName, type WalLog } from "./log.ts";
+import { PAGE_BYTES, pageHeaderBytes, readLsn, roundDown, segmentName, uint32, type WalLog } from "./log.ts";
 import { RECORD_HEADER_BYTES, Rmgr, WalRecord } from "./record.ts";
 
 const MAJOR_BY_MAGIC = new Map([
@@ -19,8 +19,8 @@ const OVERWRITES_RECORD = 0x8;
 const XLOG_SWITCH = 0x40;
 /** Positions outgrow 32 bits, where a mask is still quick and a remainder is not. */
 const IN_PAGE = PAGE_BYTES - 1;
+/** Also the room that `checksumMatches` needs after a record. */
 const CRC_AT = 20;
-const SMALL_RECORD_BYTES = 192;
 
 export class LogProblem extends Error {
   readonly kind: "missing-log" | "corrupt-log" | "unknown-version";
@@ -45,7 +45,7 @@ export class WalReader {
   problem?: LogProblem;
   readonly #log: WalLog;
   readonly #checksums: boolean;
-  readonly #window = Buffer.allocUnsafeSlow(WINDOW_BYTES);
+  readonly #window = Buffer.allocUnsafeSlow(WINDOW_BYTES + CRC_AT);
   #windowStart = -1;
   #windowEnd = -1;
   #joined = Buffer.allocUnsafeSlow(4 * PAGE_BYTES);
@@ -83,7 +83,7 @@ export class WalReader {
     if (lsn + RECORD_HEADER_BYTES > end) return false;
     let bytes = this.#window;
     let at = lsn - this.#windowStart;
-    const length = bytes.readUInt32LE(at);
+    const length = uint32(bytes, at);
     if (length < RECORD_HEADER_BYTES || length > MAX_RECORD_BYTES) throw corrupt(lsn, "no valid record");
     let after = lsn + length;
     if ((at & IN_PAGE) + length > PAGE_BYTES) {
@@ -133,7 +133,8 @@ export class WalReader {
     let from = lsn;
     for (let have = 0; ; ) {
       const take = Math.min(length - have, PAGE_BYTES - (from & IN_PAGE));
-      if (have + take > this.#joined.length) this.#joined = Buffer.concat([this.#joined], 2 * this.#joined.length);
+      if (have + take + CRC_AT > this.#joined.length)
+        this.#joined = Buffer.concat([this.#joined], 2 * this.#joined.length);
       const source = from - this.#windowStart;
       this.#window.copy(this.#joined, have, source, source + take);
       have += take;
@@ -187,19 +188,18 @@ export class WalReader {
   }
 }
 
-const summed = Buffer.allocUnsafeSlow(SMALL_RECORD_BYTES);
-const summedViews = Array.from({ length: SMALL_RECORD_BYTES }, (_, length) => summed.subarray(0, length));
-
-/** The checksum covers the body and then the header. Most records are so small that lining those up beats two calls. */
+/** The checksum covers the body and then the header. Lending the header the place after the body saves a second call. */
 function checksumMatches(bytes: Buffer, at: number, length: number): boolean {
-  const expected = bytes.readUInt32LE(at + CRC_AT);
-  const view = summedViews[length - (RECORD_HEADER_BYTES - CRC_AT)];
-  if (!view) {
-    const body = crc32c(bytes.subarray(at + RECORD_HEADER_BYTES, at + length));
-    return crc32c(bytes.subarray(at, at + CRC_AT), body) === expected;
+  swapHeader(bytes, at, at + length);
+  const sum = crc32c(bytes.subarray(at + RECORD_HEADER_BYTES, at + length + CRC_AT));
+  swapHeader(bytes, at, at + length);
+  return sum === uint32(bytes, at + CRC_AT);
+}
+
+function swapHeader(bytes: Buffer, at: number, other: number): void {
+  for (let i = 0; i < CRC_AT; i++) {
+    const byte = bytes[at + i] as number;
+    bytes[at + i] = bytes[other + i] as number;
+    bytes[other + i] = byte;
   }
-  let to = 0;
-  for (let from = at + RECORD_HEADER_BYTES; from < at + length; from++) summed[to++] = bytes[from] as number;
-  for (let from = at; from < at + CRC_AT; from++) summed[to++] = bytes[from] as number;
-  return crc32c(view) === expected;
 }

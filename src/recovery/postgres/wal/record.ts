@@ -1,4 +1,4 @@
-import { PAGE_BYTES, readLsn } from "./log.ts";
+import { PAGE_BYTES, readLsn, uint16, uint32 } from "./log.ts";
 
 export const RECORD_HEADER_BYTES = 24;
 
@@ -66,7 +66,7 @@ export class WalRecord {
     this.bytes = bytes;
     this.at = start;
     this.end = start + length;
-    this.xid = bytes.readUInt32LE(start + 4);
+    this.xid = uint32(bytes, start + 4);
     this.info = (bytes[start + 16] as number) & 0xf0;
     this.rmgr = bytes[start + 17] as number;
     this.blockCount = 0;
@@ -76,7 +76,7 @@ export class WalRecord {
     while (at + payload < this.end) {
       const tag = bytes[at++] as number;
       if (tag === Tag.shortData || tag === Tag.longData) {
-        mainBytes = tag === Tag.shortData ? (bytes[at] as number) : bytes.readUInt32LE(at);
+        mainBytes = tag === Tag.shortData ? (bytes[at] as number) : uint32(bytes, at);
         at += tag === Tag.shortData ? 1 : 4;
         break;
       }
@@ -105,17 +105,17 @@ export class WalRecord {
     const { bytes } = this;
     const flags = bytes[start] as number;
     block.fork = flags & 0x0f;
-    block.dataBytes = bytes.readUInt16LE(start + 1);
+    block.dataBytes = uint16(bytes, start + 1);
     block.imageBytes = 0;
     let at = start + 3;
     if (flags & HAS_IMAGE) {
-      block.imageBytes = bytes.readUInt16LE(at);
-      block.holeAt = bytes.readUInt16LE(at + 2);
+      block.imageBytes = uint16(bytes, at);
+      block.holeAt = uint16(bytes, at + 2);
       block.imageFlags = bytes[at + 4] as number;
       at += 5;
       block.holeBytes = block.imageFlags & ImageCompression.any ? 0 : PAGE_BYTES - block.imageBytes;
       if (block.imageFlags & ImageCompression.any && block.imageFlags & IMAGE_HAS_HOLE) {
-        block.holeBytes = bytes.readUInt16LE(at);
+        block.holeBytes = uint16(bytes, at);
         at += 2;
       }
     }
@@ -125,15 +125,23 @@ export class WalRecord {
       block.database = previous.database;
       block.filenode = previous.filenode;
     } else {
-      block.tablespace = bytes.readUInt32LE(at);
-      block.database = bytes.readUInt32LE(at + 4);
-      block.filenode = bytes.readUInt32LE(at + 8);
+      block.tablespace = uint32(bytes, at);
+      block.database = uint32(bytes, at + 4);
+      block.filenode = uint32(bytes, at + 8);
       at += 12;
     }
-    block.number = bytes.readUInt32LE(at);
+    block.number = uint32(bytes, at);
     return at + 4;
   }
 }
+
+/** The page that holds the tuple which a heap record updates, deletes or overwrites. */
+export const oldBlockOf = (record: WalRecord) =>
+  record.block(record.blockCount > 1 && record.block(1).id === 1 ? 1 : 0);
+
+/** That tuple's number on its page. */
+export const oldItemOf = ({ bytes, mainAt, op }: WalRecord) =>
+  uint16(bytes, op === HeapOp.inplace ? mainAt : mainAt + 4);
 
 export const isCommit = ({ rmgr, op }: WalRecord) =>
   rmgr === Rmgr.xact && (op === XactOp.commit || op === XactOp.commitPrepared);

@@ -10,6 +10,8 @@ import {
   isCheckpoint,
   isCommit,
   isRunningXacts,
+  oldBlockOf,
+  oldItemOf,
   Rmgr,
   readCheckpoint,
   readOutcome,
@@ -100,6 +102,7 @@ export class Survey {
     if (rmgr === Rmgr.heap) {
       const modifies = op === HeapOp.delete || op === HeapOp.update || op === HeapOp.hotUpdate;
       if (modifies || op === HeapOp.insert) this.#noteWrite(record, modifies);
+      if (modifies || op === HeapOp.inplace) this.files.revisited.add(oldBlockOf(record), oldItemOf(record));
     } else if (rmgr === Rmgr.heap2) {
       if (op === HEAP2_MULTI_INSERT) this.#noteWrite(record, false);
     } else if (isCommit(record) || isAbort(record)) this.#noteOutcome(record, major);
