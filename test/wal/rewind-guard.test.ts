@@ -129,6 +129,22 @@ test("S8: without wal_keep_size, --check fails and recycled WAL reads as a gap",
   await pair.stop();
 });
 
+test("a database that is read-only by default does not block the guard under Patroni's connection string", async () => {
+  const pair = await startPair(lab, {}, async (loser) => {
+    await loser.query("CREATE DATABASE archive");
+    await loser.query("ALTER DATABASE archive SET default_transaction_read_only = on");
+  });
+  const { dataDir, socketDir, port } = pair.loser;
+  const source = `host=${socketDir} port=${port} user=postgres target_session_attrs=read-write`;
+  const checked = await lab.run([installGuard(), "--check", "-D", dataDir, "--source-server", source], {
+    env: { ...UNSET, SPLITGUARD_EVIDENCE_DIR: `${dataDir}-evidence` },
+    unprivileged: true,
+    reject: false,
+  });
+  expect(checked).toMatchObject({ exitCode: 0, stderr: expect.stringContaining("ready") });
+  await pair.stop();
+});
+
 test("S8: under Patroni, a crashed leader's unreplicated commits survive its rewind", async () => {
   const etcd = await startEtcd(lab, { members: 1 });
   const guarded = { config: { postgresql: { bin_dir: dirname(installGuard()) } }, env: UNSET };
