@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { operator, viewer } from "../http/auth.ts";
 import type { Feature, Runtime } from "../runtime.ts";
 import { UserError } from "../support/errors.ts";
 import type { Conductor } from "./conductor.ts";
@@ -7,9 +8,6 @@ import { registerDrillMetrics } from "./metrics.ts";
 import { amend, DRILLS, type Drill, drillsIn, KINDS } from "./record.ts";
 
 const TICK_MS = 1000;
-
-const viewer = { config: { access: "viewer" } } as const;
-const operator = { config: { access: "operator" } } as const;
 
 const order = z.strictObject({
   kind: z.enum(KINDS, `expected one of ${KINDS.join(", ")}`),
