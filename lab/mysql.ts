@@ -186,7 +186,8 @@ async function initialise({ lab, flavor, name, dataDir }: Mysql): Promise<void> 
   if (existsSync(template)) return void (await lab.run(["cp", "-a", template, dataDir]));
 
   const flags = Object.entries(SMALL[flavor]).map(([key, value]) => `--${key}=${value}`);
-  const place = ["--no-defaults", `--datadir=${dataDir}`, ...flags];
+  // Servers that share a folder for temporary files delete each other's.
+  const place = ["--no-defaults", `--datadir=${dataDir}`, `--tmpdir=${join(dataDir, "..")}`, ...flags];
   const options = { unprivileged: true };
   if (flavor === "mysql") {
     const first = lab.write(`${name}/first.sql`, FIRST_STATEMENTS);

@@ -5,7 +5,7 @@ import { ADMIN } from "./postgres-server.ts";
 import { program } from "./programs.ts";
 import type { Service } from "./service.ts";
 
-/** Pools by session. The lab's superuser may log in, also to the admin console. */
+/** Pools by session, unless told otherwise. The lab's superuser may log in, also to the admin console. */
 export class Pgbouncer {
   readonly address: string;
 
@@ -39,7 +39,11 @@ export class Pgbouncer {
   }
 }
 
-export async function startPgbouncer(lab: Lab, databases: Record<string, HostPort>): Promise<Pgbouncer> {
+export async function startPgbouncer(
+  lab: Lab,
+  databases: Record<string, HostPort>,
+  settings: string[] = [],
+): Promise<Pgbouncer> {
   const name = lab.uniqueName("pgbouncer");
   lab.mkdir(name, { unprivileged: true });
   const write = (file: string, lines: string[]) =>
@@ -59,6 +63,7 @@ export async function startPgbouncer(lab: Lab, databases: Record<string, HostPor
     "auth_type = scram-sha-256",
     `auth_file = ${write("users.txt", [`"${ADMIN.user}" "${ADMIN.password}"`])}`,
     `admin_users = ${ADMIN.user}`,
+    ...settings,
   ]);
   const service = lab.spawn(name, [program("pgbouncer"), configFile], { unprivileged: true });
   const pgbouncer = new Pgbouncer(service, port, databasesFile);

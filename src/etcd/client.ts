@@ -34,6 +34,9 @@ export function keysUnder(prefix: string): { key: string; range_end: string } {
 
 /** The server has answered, and another would say the same. */
 const FINAL_ANSWER = /compacted|future revision|permission denied|authentication failed|user name is empty/;
+const NEEDS_NEW_TOKEN = /invalid auth token|revision of auth store is old|user name is empty/;
+/** Patroni carries on without its login then, so its clusters still need watching. */
+const AUTH_OFF = "authentication is not enabled";
 
 /**
  * etcd through its JSON gateway, the path that Patroni itself uses. Writes are never retried, since a repeated
@@ -102,10 +105,7 @@ export class EtcdClient {
     const send = async () =>
       this.#http.call(`${endpoint}/v3/${path}`, { json, timeoutMs, headers: await this.#authorization(endpoint) });
     let answer = await send();
-    if (
-      this.#settings.login &&
-      /invalid auth token|revision of auth store is old/.test(answer.status === 200 ? "" : answer.text)
-    ) {
+    if (this.#settings.login && NEEDS_NEW_TOKEN.test(answer.status === 200 ? "" : answer.text)) {
       this.#tokens.delete(endpoint);
       answer = await send();
     }
@@ -160,10 +160,11 @@ export class EtcdClient {
       this.#tokens.get(endpoint) ??
       this.#http
         .call(`${endpoint}/v3/auth/authenticate`, { json, timeoutMs: 3000 })
-        .then((answer) => parseAnswer<{ token: string }>(answer).token);
+        .then((answer) => (answer.text.includes(AUTH_OFF) ? "" : parseAnswer<{ token: string }>(answer).token));
     this.#tokens.set(endpoint, token);
     try {
-      return { authorization: await token };
+      const authorization = await token;
+      return authorization ? { authorization } : {};
     } catch (error) {
       this.#tokens.delete(endpoint);
       throw error;

@@ -26,7 +26,11 @@ export async function connectPostgres(
     keepAlive: true,
     keepAliveInitialDelayMillis: 10_000,
     ...settings,
+  });
+  // pg fills these from the environment when they are empty, and a pooler refuses a login that has either.
+  Object.assign((client as unknown as { connectionParameters: object }).connectionParameters, {
     options: [asksExemption && `-c session_preload_libraries=${EXEMPTION}`, settings.options].filter(Boolean).join(" "),
+    replication: settings.replication,
   });
   // A dropped connection fails the call that is under way, or the next one.
   client.on("error", () => {});

@@ -143,7 +143,8 @@ async function readFacts(client: pg.Client): Promise<Facts> {
     serverId: row.server_id,
     lineage: row.system_id,
     version: row.version.split(" ")[0],
-    observeOnly: row.managed ? "it is a managed service" : tooOld,
+    // A server that was migrated from such a service may keep its roles. Only a real superuser can provision.
+    observeOnly: row.managed && !row.provisioned ? "it is a managed service" : tooOld,
     fence: marker && { kind: marker.kind, incident: marker.incident, node: marker.node },
     pid: row.pid,
     gated: Boolean(row.marker) && row.withholds_acks && state?.written.session_preload_libraries === SENTINEL,
