@@ -1,4 +1,5 @@
 import { Lab, type Splitguard, startPostgres, startSplitguard, type Tree } from "../lab/index.ts";
+import { DIVERGED_SCOPE, whileRecovering } from "./fleet/evidence-work.ts";
 import { TIMED_SCOPE, timeFences } from "./fleet/fence-time.ts";
 import { keepWriting, Scopes, startTrios } from "./fleet/fleet.ts";
 import { type Cost, measure } from "./fleet/measure.ts";
@@ -7,8 +8,8 @@ import { isQuick, median, printTable, spread, verdict } from "./support/index.ts
 
 const TRIOS = isQuick ? 2 : 16;
 const SHARDS = { small: TRIOS, middle: 10 * TRIOS, large: isQuick ? 100 : 1000 };
-/** A comma-separated choice of small, middle and large. */
-const parts = (process.env.BENCH_PARTS ?? "small,middle,large").split(",");
+/** A comma-separated choice of small, middle, large and evidence. */
+const parts = (process.env.BENCH_PARTS ?? "small,middle,evidence,large").split(",");
 
 /** CPU and memory for each node, beside the exporters that people use today. */
 export async function run(): Promise<void> {
@@ -84,17 +85,34 @@ async function compare(lab: Lab): Promise<void> {
     target(`${nodes.all} nodes, CPU to sql_exporter's`, middle.cpuMs / peer.cpuMs, 1);
   }
 
-  if (parts.includes("large")) {
-    const [hanging, [timed = []]] = await Promise.all([startPostgres(lab), startTrios(lab, 1, 100)]);
-    hanging.freeze();
+  if (parts.includes("large") || parts.includes("evidence")) await timeUnderLoad();
+
+  async function timeUnderLoad(): Promise<void> {
+    const [timed = []] = await startTrios(lab, 1, 100);
     // Only the timed shard keeps fencer sessions, as twice the backends do not fit on one machine.
-    const config = { mode: "observe", bounds: { per_cluster: 100 }, clusters: [{ name: TIMED_SCOPE, mode: "auto" }] };
+    const clusters = [TIMED_SCOPE, DIVERGED_SCOPE].map((name) => ({ name, mode: "auto" }));
+    const config = { mode: "observe", bounds: { per_cluster: 100 }, clusters };
     const idle = await startSplitguard(lab, {
       etcd: scopes.etcd,
       config: { ...config, probe_interval: "1s", patroni: { namespace: "idle" } },
     });
-    const idleMs = await timeFences(lab, scopes, "idle", timed, idle);
+    const timeIdle = () => timeFences(lab, scopes, "idle", timed, idle);
+    const idleMs = await timeIdle();
+    const toIdle = (what: string, timesMs: number[]) =>
+      target(
+        `Time to fence ${what}, ${spread(timesMs)} ms, to an idle fleet's, ${spread(idleMs)} ms`,
+        median(timesMs) / median(idleMs),
+        2,
+      );
+    if (parts.includes("evidence")) {
+      const { result, recoveries } = await whileRecovering(lab, scopes, "idle", idle, timeIdle);
+      toIdle(`beside ${recoveries} recoveries of another shard`, result);
+    }
     await idle.kill();
+    if (!parts.includes("large")) return;
+
+    const hanging = await startPostgres(lab);
+    hanging.freeze();
     await scopes.publish("large", trios, SHARDS.large, hanging.address);
     const nodes = { all: 3 * SHARDS.large, healthy: 2.7 * SHARDS.large };
     let loadedMs: number[] = [];
@@ -105,11 +123,7 @@ async function compare(lab: Lab): Promise<void> {
     if (middle)
       target(`${nodes.all} nodes, CPU per node to that at ${3 * SHARDS.middle}`, large.cpuMs / middle.cpuMs, 1);
     targets.push(`Every healthy node in every scrape: ${verdict(large.fewestNodes >= nodes.healthy)}`);
-    target(
-      `Time to fence, ${spread(loadedMs)} ms, to an idle fleet's, ${spread(idleMs)} ms`,
-      median(loadedMs) / median(idleMs),
-      2,
-    );
+    toIdle(`among ${nodes.all} nodes`, loadedMs);
   }
 
   printTable(

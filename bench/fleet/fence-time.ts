@@ -28,10 +28,10 @@ export async function timeFences(
   const systemId = await systemIdOf(primary);
   const ledger = await startLedger(primary, { stubborn: true, rate: 500 });
   const fenceIs = (status: string) =>
-    waitFor(
-      `the fence to be ${status}`,
-      async () => (await splitguard.incidents<{ fence?: { status: string } }>())[0]?.fence?.status === status,
-    );
+    waitFor(`the fence to be ${status}`, async () => {
+      const incidents = await splitguard.incidents<{ cluster: string; fence?: { status: string } }>();
+      return incidents.find(({ cluster }) => cluster === TIMED_SCOPE)?.fence?.status === status;
+    });
   const times: number[] = [];
   for (let trial = 0; trial < TRIALS; trial++) {
     await lead(await scopes.grant(6));

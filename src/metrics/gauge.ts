@@ -27,7 +27,7 @@ export function scrapedGauge(registry: Registry, name: string, help: string, col
   scrapedGauges(registry, [family], () => void collect(family.emit));
 }
 
-let cached = new Map<() => unknown, unknown>();
+const cached = new Map<() => unknown, unknown>();
 
 /** Computes once for all the gauges of one scrape. */
 export function perScrape<T>(compute: () => T): () => T {
@@ -42,14 +42,12 @@ export function metricsPage(registry: Registry): () => Promise<Buffer> {
   let current: Promise<unknown> = Promise.resolve();
   let next: Promise<Buffer> | undefined;
   return () => {
-    next ??= current.then(() => {
+    if (next) return next;
+    next = current.then(() => {
       next = undefined;
-      const page = render(registry).finally(() => {
-        cached = new Map();
-      });
-      current = page.catch(() => {});
-      return page;
+      return render(registry).finally(() => cached.clear());
     });
+    current = next.catch(() => {});
     return next;
   };
 }
