@@ -66,7 +66,7 @@ export class Polling {
       const scopes = this.#ask.scopes();
       await spreadOver(this.#clock, ROUND_MS, scopes, SCOPES_PER_BATCH, (batch) => {
         const nowMs = this.#clock.nowMs();
-        const agentPolls = { left: (ROUTINE_AGENT_POLLS_PER_ROUND * batch.length) / scopes.length };
+        const agentPolls = { left: batch.length * Math.max(1 / 4, ROUTINE_AGENT_POLLS_PER_ROUND / scopes.length) };
         for (const scope of this.#running ? batch : [])
           this.#attend(scope, nowMs, scopes.length * ROUND_MS, agentPolls);
       });
@@ -97,10 +97,11 @@ export class Polling {
     if (scope.keys.leader?.lease)
       store.every("lease", Math.min(scope.leasePollMs, leaseShownMs), nowMs, () => this.#ask.lease(scope));
     const urgent = scope.isUrgent(nowMs);
+    const routine = !urgent && scope.keys.leader !== undefined;
     for (const member of scope.apiUrls.keys()) {
-      if (agentPolls.left <= 0) return;
+      if (routine && agentPolls.left <= 0) return;
       agents.every(member, urgent ? URGENT_AGENT_POLL_MS : scope.agentPollMs(member), nowMs, () => {
-        agentPolls.left--;
+        if (routine) agentPolls.left--;
         return this.#ask.agent(scope, member);
       });
     }

@@ -11,10 +11,9 @@ const CLOSE_WATCH_MS = 120_000;
 /** A member key that lives on shows that its agent does too, so an agent has little to add while all is well. */
 const CALM_AGENT_POLL_MS = 60_000;
 const AGENT_POLL_MS = 15_000;
-const UNKNOWN_LEASE_POLL_MS = 1000;
 /** What must be asked more often than this cannot wait for the round over the whole fleet. */
 const CLOSE_POLL_MS = 2000;
-const VACANT_AGENT_POLL_MS = 1000;
+const VACANT_AGENT_POLL_MS = 500;
 /** With no holder, decisions rest on what the agents say, so their answers age quickly. */
 const URGENT_ANSWER_AGE_MS = 2500;
 
@@ -126,7 +125,7 @@ export class Scope {
   /** Nothing is to be learnt until the lease could be late enough for its alert. From then on, ever more often. */
   get leasePollMs(): number {
     const { lease } = this;
-    if (!lease) return UNKNOWN_LEASE_POLL_MS;
+    if (!lease) return 0;
     if (lease.remainingSeconds === undefined) return AGENT_POLL_MS;
     const lateSeconds = Math.max(PREPARE_SECONDS + 2, (lease.ttlSeconds - lease.renewalSeconds) / 2 - 1);
     const { remainingSeconds } = lease;
@@ -135,7 +134,7 @@ export class Scope {
 
   needsCloseWatch(nowMs: number): boolean {
     const { leader } = this.keys;
-    if (!leader?.lease || this.#failure !== undefined) return this.isUrgent(nowMs);
+    if (!leader || !this.lease || this.#failure !== undefined) return this.isUrgent(nowMs);
     return Math.min(this.leasePollMs, this.agentPollMs(leader.name)) < CLOSE_POLL_MS || this.isUrgent(nowMs);
   }
 
