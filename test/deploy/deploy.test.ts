@@ -101,6 +101,22 @@ describe("the Helm chart", () => {
     expect(manifest("ServiceMonitor").spec.endpoints[0].scheme).toBe("https");
   });
 
+  test("gives the pod what a fence layer needs", async () => {
+    const values = {
+      serviceAccountName: "fencer",
+      env: [{ name: "AWS_REGION", value: "eu-west-1" }],
+      extraVolumes: [{ name: "ssh", secret: { secretName: "ssh" } }],
+      extraVolumeMounts: [{ name: "ssh", mountPath: "/ssh" }],
+    };
+    const { serviceAccountName, volumes, containers } = (await render(values))("StatefulSet").spec.template.spec;
+    expect({
+      serviceAccountName,
+      env: containers[0].env,
+      extraVolumes: volumes.slice(-1),
+      extraVolumeMounts: containers[0].volumeMounts.slice(-1),
+    }).toEqual(values);
+  });
+
   test("refuses replicas that would not coordinate", async () => {
     await expect(render({ replicas: 2 })).rejects.toThrow("need config.replication");
   });

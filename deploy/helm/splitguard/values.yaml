@@ -29,6 +29,13 @@ persistence:
 resources:
   requests: { cpu: 100m, memory: 256Mi }
 
+# For fence layers and routers that need credentials or files of their own. Each is a list as in a pod's spec.
+env: []
+extraVolumes: []
+extraVolumeMounts: []
+# An account that you create, such as one bound to a cloud role. splitguard itself never calls the Kubernetes API.
+serviceAccountName: ""
+
 podAnnotations: {}
 priorityClassName: ""
 nodeSelector: {}

@@ -20,6 +20,7 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
     spec:
+      serviceAccountName: {{ .Values.serviceAccountName | quote }}
       automountServiceAccountToken: false
       enableServiceLinks: false
       terminationGracePeriodSeconds: 180
@@ -48,6 +49,7 @@ spec:
           image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args: [serve]
+          env: {{ toJson .Values.env }}
           ports:
             - { name: web, containerPort: 10432 }
           startupProbe:
@@ -70,6 +72,9 @@ spec:
             - { name: config, mountPath: /etc/splitguard, readOnly: true }
             - { name: data, mountPath: /var/lib/splitguard }
             - { name: tmp, mountPath: /tmp }
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - name: config
           projected:
@@ -80,6 +85,9 @@ spec:
               - secret: { name: {{ quote . }} }
               {{- end }}
         - { name: tmp, emptyDir: {} }
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}
   volumeClaimTemplates:
     - metadata: { name: data }
       spec:
