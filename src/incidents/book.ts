@@ -2,7 +2,7 @@ import { EventEmitter } from "node:events";
 import { fenceMayBeUp, type Incident, type IncidentEvent } from "../core/incident.ts";
 import { type Clock, isoNow } from "../support/clock.ts";
 import type { Log } from "../support/log.ts";
-import type { Journal } from "./journal.ts";
+import type { Journal, UpdateOptions } from "./journal.ts";
 
 export const INCIDENTS = "incidents";
 /** A fence that fails for days must not grow its incident without end. The middle of the story is dropped. */
@@ -82,10 +82,15 @@ export class IncidentBook extends EventEmitter<{ change: [id: string]; event: [I
    * Edits a copy of the incident, or of `blank` when it is new, and adds the notes that `edit` returns as events.
    * `edit` may run more than once, and may throw to change nothing. Resolves with whether the result is durable.
    */
-  async update(id: string, edit: (draft: Incident) => Note | Note[] | undefined, blank?: Incident): Promise<boolean> {
+  async update(
+    id: string,
+    edit: (draft: Incident) => Note | Note[] | undefined,
+    blank?: Incident,
+    options?: UpdateOptions,
+  ): Promise<boolean> {
     const at = isoNow(this.#clock);
     let recorded: [Incident, IncidentEvent][] = [];
-    const durable = await this.#journal.update<Incident>(INCIDENTS, id, (current = blank) => {
+    const change = (current = blank) => {
       if (!current) return undefined;
       const draft = structuredClone(current);
       const events = [edit(draft) ?? []].flat().map((note) => ({ at, ...note, actor: note.actor ?? SELF }));
@@ -93,7 +98,8 @@ export class IncidentBook extends EventEmitter<{ change: [id: string]; event: [I
       if (draft.events.length > MAX_EVENTS) draft.events.splice(MAX_EVENTS / 2, draft.events.length - MAX_EVENTS);
       recorded = events.map((event) => [draft, event]);
       return draft;
-    });
+    };
+    const durable = await this.#journal.update<Incident>(INCIDENTS, id, change, options);
     for (const [incident, event] of recorded) {
       const { cluster, node } = incident;
       const level = event.kind.endsWith("failed") ? "error" : "info";

@@ -1,3 +1,8 @@
+export interface UpdateOptions {
+  /** What another instance did may yet make `change` throw, so until that is known nobody must see its result. */
+  readonly refusable?: boolean;
+}
+
 /** Versioned JSON documents that outlast a restart, by collection and key. */
 export interface Journal {
   /** Every document, from memory. Treat them as immutable. */
@@ -8,7 +13,12 @@ export interface Journal {
    * Otherwise resolves with whether the result is durable. If not, it is kept and written later.
    * Among several instances, durable means that all of them can see it.
    */
-  update<Doc>(collection: string, key: string, change: (current: Doc | undefined) => Doc | undefined): Promise<boolean>;
+  update<Doc>(
+    collection: string,
+    key: string,
+    change: (current: Doc | undefined) => Doc | undefined,
+    options?: UpdateOptions,
+  ): Promise<boolean>;
   collections(): string[];
   onChange(listener: (collection: string, key: string) => void): void;
   /** The last write reached a disk, here or in etcd. */

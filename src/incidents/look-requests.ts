@@ -11,10 +11,15 @@ export interface LookRequest {
 /** An alert is only a request to look again. It stays in the journal until that look has been taken. */
 export class LookRequests {
   readonly #journal: Journal;
-  readonly #repeated = new Set<string>();
+  readonly #repeated = new Map<string, LookRequest>();
 
   constructor(journal: Journal) {
     this.#journal = journal;
+    // Another instance took the look, and cannot know of an alert that came here meanwhile.
+    journal.onChange((collection, cluster) => {
+      const request = collection === REQUESTS && !this.pending(cluster) && this.#repeated.get(cluster);
+      if (request && this.#repeated.delete(cluster)) void this.add(cluster, request);
+    });
   }
 
   onRequest(listener: (cluster: string) => void): void {
@@ -25,7 +30,7 @@ export class LookRequests {
 
   /** Any number of alerts for one cluster make one request. Resolves with whether it is durable. */
   add(cluster: string, request: LookRequest): Promise<boolean> {
-    if (this.pending(cluster)) this.#repeated.add(cluster);
+    if (this.pending(cluster)) this.#repeated.set(cluster, request);
     return this.#journal.update<LookRequest>(REQUESTS, cluster, (current) => current ?? request);
   }
 

@@ -92,12 +92,13 @@ export class Plans {
 
   async #decide(id: string, planId: string, decide: (plan: Plan, incident: Incident) => Note): Promise<Incident> {
     this.find(id);
-    await this.#book.update(id, (incident) => {
+    const edit = (incident: Incident) => {
       const { plan } = incident;
       if (plan?.id !== planId) throw new UserError(`plan ${planId} is not the current plan of incident ${id}`, 409);
       if (plan.status !== "waiting") throw new UserError(`plan ${planId} is not waiting: it is ${plan.status}`, 409);
       return decide(plan, incident);
-    });
+    };
+    await this.#book.update(id, edit, undefined, { refusable: true });
     return this.find(id);
   }
 }

@@ -1,5 +1,7 @@
 import pLimit from "p-limit";
-import { type EtcdClient, type EtcdKeyValue, fromBase64, keysUnder, toBase64 } from "../etcd/client.ts";
+import { type EtcdKeyValue, fromBase64, keysUnder, toBase64 } from "../etcd/client.ts";
+import type { Clock } from "../support/clock.ts";
+import type { ReplicaPorts } from "./ports.ts";
 
 const CALL_TIMEOUT_MS = 1500;
 
@@ -11,7 +13,8 @@ export class Elections {
   owners = new Map<string, string>();
   /** Another process has joined under this instance's name. */
   hasNamesake = false;
-  readonly #client: EtcdClient;
+  readonly #client: ReplicaPorts["etcd"];
+  readonly #clock: Clock;
   readonly #prefix: string;
   readonly #instance: string;
   readonly #ttlMs: number;
@@ -20,8 +23,9 @@ export class Elections {
   #mine = new Set<string>();
   #renewedAtMs = Number.NEGATIVE_INFINITY;
 
-  constructor(client: EtcdClient, prefix: string, instance: string, ttlMs: number) {
-    this.#client = client;
+  constructor({ etcd, clock }: ReplicaPorts, prefix: string, instance: string, ttlMs: number) {
+    this.#client = etcd;
+    this.#clock = clock;
     this.#prefix = `${prefix}live/`;
     this.#instance = instance;
     this.#ttlMs = ttlMs;
@@ -29,7 +33,7 @@ export class Elections {
 
   /** The lease cannot have run out, whatever happened since it was renewed. */
   get leaseIsSure(): boolean {
-    return performance.now() - this.#renewedAtMs < this.#ttlMs;
+    return this.#clock.nowMs() - this.#renewedAtMs < this.#ttlMs;
   }
 
   holds(cluster: string): boolean {
@@ -43,7 +47,7 @@ export class Elections {
 
   /** Joins or stays joined, and reads who else is there. */
   async attend(): Promise<void> {
-    if (performance.now() - this.#renewedAtMs >= this.#ttlMs / 6) await this.#renew();
+    if (this.#clock.nowMs() - this.#renewedAtMs >= this.#ttlMs / 6) await this.#renew();
     await this.read();
     if (this.instances.includes(this.#instance)) return;
     // etcd was wiped, the key was deleted, or an instance of the same name took it along when it left.
@@ -57,7 +61,7 @@ export class Elections {
   }
 
   async #renew(): Promise<void> {
-    const sentAtMs = performance.now();
+    const sentAtMs = this.#clock.nowMs();
     const kept =
       this.#lease &&
       (await this.#client.read<{ result: { TTL?: string } }>("lease/keepalive", { ID: this.#lease }, CALL_TIMEOUT_MS));
@@ -99,6 +103,7 @@ export class Elections {
 
   /** Wins each cluster that has no owner. */
   async campaign(clusters: readonly string[], onWon: (cluster: string) => void): Promise<void> {
+    if (clusters.length === 0) return;
     await pLimit(16).map(clusters, async (cluster) => {
       const key = this.#key("owners", cluster);
       const put = { key, value: toBase64(this.#instance), lease: this.#lease };
@@ -109,6 +114,7 @@ export class Elections {
   }
 
   async resign(clusters: readonly string[]): Promise<void> {
+    if (clusters.length === 0) return;
     for (const cluster of clusters) this.#mine.delete(cluster);
     await pLimit(16).map(clusters, (cluster) => {
       const key = this.#key("owners", cluster);

@@ -1,4 +1,3 @@
-import { EtcdClient } from "../etcd/client.ts";
 import type { Journal } from "../incidents/journal.ts";
 import { scrapedGauge } from "../metrics/gauge.ts";
 import type { Runtime } from "../runtime.ts";
@@ -6,6 +5,7 @@ import type { Log } from "../support/log.ts";
 import type { ReplicationSettings } from "./config.ts";
 import { Elections } from "./elections.ts";
 import { rankInstances } from "./placement.ts";
+import { type ReplicaPorts, systemPorts } from "./ports.ts";
 import { SharedJournal } from "./shared-journal.ts";
 
 const ROUND_MS = 500;
@@ -20,7 +20,7 @@ export class Replica {
   /** A standstill of this length may have cost the lease. */
   readonly #pauseMs: number;
   readonly #log: Log;
-  readonly #client: EtcdClient;
+  readonly #ports: ReplicaPorts;
   readonly #elections: Elections;
   #ranking = { instances: "", ranks: new Map<string, number>() };
   /** When etcd last failed to answer, unless it has answered since. */
@@ -31,19 +31,25 @@ export class Replica {
   readonly #standingIn = new Set<string>();
   #tickedAtMs = 0;
   #wokeAtMs = 0;
-  #timer?: NodeJS.Timeout;
+  #running = false;
   #round?: Promise<void>;
   #again = false;
 
-  constructor(settings: ReplicationSettings, instance: string, local: Journal, log: Log) {
-    const { etcd, login, tls, prefix, lease_ttl, watchers } = settings;
+  constructor(
+    settings: ReplicationSettings,
+    instance: string,
+    local: Journal,
+    log: Log,
+    ports = systemPorts(settings),
+  ) {
+    const { prefix, lease_ttl, watchers } = settings;
     this.#instance = instance;
     this.#watchers = watchers ?? Number.POSITIVE_INFINITY;
     this.#pauseMs = Math.max(lease_ttl / 2, 3 * ROUND_MS);
     this.#log = log;
-    this.#client = new EtcdClient({ endpoints: etcd, login, tls });
-    this.#elections = new Elections(this.#client, prefix, instance, lease_ttl);
-    this.journal = new SharedJournal(local, this.#client, prefix, log);
+    this.#ports = ports;
+    this.#elections = new Elections(ports, prefix, instance, lease_ttl);
+    this.journal = new SharedJournal(local, ports, prefix, log);
   }
 
   /** Learns the journal and the other instances, without joining them yet. */
@@ -62,7 +68,7 @@ export class Replica {
   actsOn(cluster: string): boolean {
     const elections = this.#elections;
     if (this.#cutOffAtMs === undefined) return elections.leaseIsSure && elections.holds(cluster);
-    const justTried = performance.now() - this.#cutOffAtMs < 10 * ROUND_MS;
+    const justTried = this.#ports.clock.nowMs() - this.#cutOffAtMs < 10 * ROUND_MS;
     return (
       justTried && (elections.holds(cluster) || (elections.owners.get(cluster) ?? this.#instance) === this.#instance)
     );
@@ -90,31 +96,33 @@ export class Replica {
     const next = () => {
       this.#tick();
       this.#again = this.#round !== undefined;
-      if (!this.#timer) return;
+      if (!this.#running) return;
       this.#round ??= this.#goRound(runtime).finally(() => {
         this.#round = undefined;
         if (this.#again && this.#cutOffAtMs === undefined) next();
       });
     };
-    this.#timer = setInterval(next, ROUND_MS);
+    const repeat = async () => {
+      for (; this.#running; await this.#ports.clock.sleep(ROUND_MS)) next();
+    };
+    this.#running = true;
     this.#elections.watch(next);
-    next();
+    void repeat();
     await this.#round;
   }
 
   /** Call once the runner has finished its steps. */
   async stop(): Promise<void> {
-    clearInterval(this.#timer);
-    this.#timer = undefined;
+    this.#running = false;
     await this.#round;
     await this.journal.close();
     await this.#elections.leave().catch(() => {});
-    this.#client.close();
+    this.#ports.etcd.close();
   }
 
   async #goRound(runtime: Runtime): Promise<void> {
     const elections = this.#elections;
-    const startedAtMs = performance.now();
+    const startedAtMs = this.#ports.clock.nowMs();
     try {
       const [before, hadNamesake] = [elections.instances.join(), elections.hasNamesake];
       await elections.attend();
@@ -125,7 +133,7 @@ export class Replica {
         runtime.fleet.reassign();
       }
       // The journal is read after the owners, so that a cluster is never taken over without its latest incidents.
-      await this.journal.sync();
+      await this.journal.syncAnew();
       if (!this.journal.online) throw new Error("the journal is not shared");
       this.#cutOffAtMs = undefined;
       await this.#takeVacant(runtime);
@@ -133,19 +141,19 @@ export class Replica {
     } catch {
       this.#tick();
       // A call that ran out of time during a pause says nothing about etcd.
-      if (this.#wokeAtMs <= startedAtMs) this.#cutOffAtMs = performance.now();
+      if (this.#wokeAtMs <= startedAtMs) this.#cutOffAtMs = this.#ports.clock.nowMs();
       void this.journal.sync();
     }
   }
 
   #tick(): void {
-    const nowMs = performance.now();
+    const nowMs = this.#ports.clock.nowMs();
     if (nowMs - this.#tickedAtMs > this.#pauseMs) this.#wokeAtMs = nowMs;
     this.#tickedAtMs = nowMs;
   }
 
   async #takeVacant(runtime: Runtime): Promise<void> {
-    const nowMs = performance.now();
+    const nowMs = this.#ports.clock.nowMs();
     const vacant = runtime.fleet.clusters.map(({ name }) => name).filter((name) => !this.#elections.owners.has(name));
     this.#vacantSinceMs = new Map(vacant.map((name) => [name, this.#vacantSinceMs.get(name) ?? nowMs]));
     const isFirstChoice = (name: string) => {

@@ -1,18 +1,21 @@
 import pLimit from "p-limit";
-import type { EtcdClient } from "../etcd/client.ts";
-import type { Journal } from "../incidents/journal.ts";
+import { INCIDENTS } from "../incidents/book.ts";
+import type { Journal, UpdateOptions } from "../incidents/journal.ts";
 import { AUTHORITIES } from "../observe/fleet.ts";
 import { ROSTERS } from "../observe/roster.ts";
 import { messageOf } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
 import { isSameDocument, mergeDocuments } from "./merge.ts";
 import { Mirror } from "./mirror.ts";
+import type { ReplicaPorts } from "./ports.ts";
+import type { Witness } from "./witness.ts";
 
 /** Documents that were changed without etcd, and the epoch of etcd's journal as last seen. */
 const UNSHARED = "unshared";
 const EPOCH = "epoch";
-/** In the collection `epoch`: how many writes that epoch had, by which a restart notices a restored etcd. */
+/** In the collection `epoch`: how many writes that epoch had, and the last. By these a restart notices a restore. */
 const WRITES = "writes";
+const WITNESS = "witness";
 /** What an instance has seen for itself is its own. */
 const OWN_COLLECTIONS = [ROSTERS, AUTHORITIES, UNSHARED, EPOCH];
 const MAX_CONFLICTS = 20;
@@ -33,15 +36,19 @@ export class SharedJournal implements Journal {
   readonly #log: Log;
   readonly #queues = new Map<string, Promise<unknown>>();
   readonly #depths = new Map<string, number>();
+  /** The epoch whose documents have been compared with the folder. */
+  #epoch?: string;
   #syncing?: Promise<void>;
   #uploading?: Promise<unknown>;
   #everSynced = false;
 
-  constructor(local: Journal, client: EtcdClient, prefix: string, log: Log) {
+  constructor(local: Journal, ports: ReplicaPorts, prefix: string, log: Log) {
     this.#local = local;
     this.#log = log;
-    const lastSeen = { epoch: local.all<string>(EPOCH).get(EPOCH), writes: local.all<number>(EPOCH).get(WRITES) ?? 0 };
-    this.#mirror = new Mirror(client, prefix, lastSeen, (path) => this.#adopt(path));
+    const seen = <Doc>(key: string) => local.all<Doc>(EPOCH).get(key);
+    this.#epoch = seen<string>(EPOCH);
+    const lastSeen = { epoch: this.#epoch, writes: seen<number>(WRITES) ?? 0, witness: seen<Witness>(WITNESS) };
+    this.#mirror = new Mirror(ports, prefix, lastSeen, (path) => this.#adopt(path));
     this.#mirror.watch(() => void this.sync());
   }
 
@@ -61,20 +68,37 @@ export class SharedJournal implements Journal {
     this.#local.onChange(listener);
   }
 
-  /** Resolves with true only when every instance can see the result. */
+  /** Resolves with true only when every instance can see the result, and `change` has seen what they did before. */
   async update<Doc>(
     collection: string,
     key: string,
     change: (current: Doc | undefined) => Doc | undefined,
+    { refusable }: UpdateOptions = {},
   ): Promise<boolean> {
     if (OWN_COLLECTIONS.includes(collection)) return this.#local.update(collection, key, change);
     const path = `${collection}/${key}`;
     const base = this.all<Doc>(collection).get(key);
     const next = change(base);
+    // A change that makes up an id or reads the clock would give etcd another document than the folder has.
+    const redo = (theirs: unknown) => (isSameDocument(theirs, base) ? next : change(theirs as Doc | undefined));
+    if (refusable) {
+      return this.#enqueue(path, async () => {
+        if (await this.#swap(path, redo)) return true;
+        await this.#local.update(collection, key, redo);
+        return this.#merge(path, { base });
+      });
+    }
     // The queue is joined before the change shows, since whoever hears of it may change the document in turn.
-    const shared = this.#enqueue(path, () => this.#share(path, change as Change, { base }));
+    const shared = this.#enqueue(path, async () => (await this.#swap(path, redo)) || this.#merge(path, { base }));
     const saved = this.#local.update(collection, key, () => next);
-    return (await shared) || saved.then(() => false);
+    if (await shared) {
+      // Should etcd be restored, only the folder knows that a step began. A disk that has failed holds nothing up.
+      if (collection === INCIDENTS && this.#local.writable) await saved;
+      return true;
+    }
+    // The caller goes by `writable`, which a later write to a disk that has recovered may have set again.
+    if (!(await saved)) await this.#local.update(collection, key, (same) => same);
+    return false;
   }
 
   /** Catches up with etcd, and starts to hand it what was changed without it. Never rejects. */
@@ -83,6 +107,12 @@ export class SharedJournal implements Journal {
       this.#syncing = undefined;
     });
     return this.#syncing;
+  }
+
+  /** Like `sync`, but never content with a read that had already begun. */
+  async syncAnew(): Promise<void> {
+    await this.#syncing;
+    await this.sync();
   }
 
   async close(): Promise<void> {
@@ -94,19 +124,23 @@ export class SharedJournal implements Journal {
   async #sync(): Promise<void> {
     try {
       const readAll = await this.#mirror.pull();
-      const { epoch, writes } = this.#mirror;
+      const { epoch, writes, witness } = this.#mirror;
       // An etcd that is new to us, or lost its data, gets the whole folder rather than emptying it. Nothing here
       // waits for the disk or the upload: with a large journal, that would cost this instance its clusters.
-      if (epoch !== this.all(EPOCH).get(EPOCH)) {
+      if (epoch !== this.#epoch) {
         for (const path of this.#localPaths()) {
           // A base from the old epoch would make a version that was rolled back look like a change.
           const differs = !isSameDocument(this.#ours(path), this.#mirror.get(path));
           if (differs) void this.#local.update<Unshared>(UNSHARED, path, () => true);
         }
-        void this.#local.update(EPOCH, EPOCH, () => epoch);
+        this.#epoch = epoch;
       }
       if (readAll) for (const path of new Set([...this.#localPaths(), ...this.#mirror.paths()])) this.#adopt(path);
-      void this.#local.update(EPOCH, WRITES, () => writes);
+      // Until the upload is over, a restart must compare again: the marks may not have reached the disk.
+      if (epoch === this.all(EPOCH).get(EPOCH) || this.all(UNSHARED).size === 0) {
+        for (const [key, value] of Object.entries({ [EPOCH]: epoch, [WRITES]: writes, [WITNESS]: witness }))
+          if (value !== this.all(EPOCH).get(key)) void this.#local.update(EPOCH, key, () => value);
+      }
       if (!this.online) this.#log.info("the journal is shared through etcd");
       this.online = true;
       this.#uploading ??= this.#upload()
@@ -120,32 +154,43 @@ export class SharedJournal implements Journal {
     this.#everSynced = true;
   }
 
-  #upload(): Promise<unknown> {
-    return pLimit(8).map([...this.all(UNSHARED).keys()], (path) => {
+  async #upload(): Promise<void> {
+    if (this.all(UNSHARED).size === 0) return;
+    await pLimit(8).map([...this.all(UNSHARED).keys()], (path) => {
       const owed = this.online && this.all(UNSHARED).has(path);
-      return owed && this.#enqueue(path, () => this.#share(path, (current) => current, true));
+      return owed && this.#enqueue(path, () => this.#merge(path));
     });
   }
 
-  async #share(path: string, change: Change, ifUnshared: Unshared): Promise<boolean> {
-    for (let conflicts = 0; this.online && conflicts < MAX_CONFLICTS; conflicts++) {
-      const theirs = this.#mirror.get(path);
-      // The folder's copy of an unshared document has this change in it already.
-      const unshared = this.all<Unshared>(UNSHARED).get(path);
-      const ours = this.#ours(path);
-      const next = unshared
-        ? mergeDocuments(splitPath(path)[0], unshared === true ? undefined : unshared.base, ours, theirs)
-        : change(theirs);
-      const written =
-        isSameDocument(next, theirs) || (await this.#mirror.swap(path, next).catch((error) => this.#goOffline(error)));
-      if (!written) continue;
-      // Changes that queued up behind this one are only in the folder's copy, so the mark stays until the last.
-      if (unshared)
-        void this.#local.update(UNSHARED, path, () => (this.#depths.get(path) === 1 ? undefined : { base: ours }));
-      return true;
+  /** Makes the change to etcd's version, unless the folder has changes that etcd lacks. */
+  async #swap(path: string, change: Change): Promise<boolean> {
+    for (let tries = 0; this.online && tries < MAX_CONFLICTS && !this.all(UNSHARED).has(path); tries++) {
+      if (await this.#write(path, change(this.#mirror.get(path)))) return true;
     }
-    await this.#markUnshared(path, ifUnshared);
     return false;
+  }
+
+  /** Joins the folder's copy to etcd's, or marks it for later. Resolves with true if etcd had nothing to add. */
+  async #merge(path: string, mark?: Unshared): Promise<boolean> {
+    const marked = mark && this.#local.update<Unshared>(UNSHARED, path, (earlier) => earlier ?? mark);
+    for (let tries = 0; this.online && tries < MAX_CONFLICTS; tries++) {
+      const unshared = this.all<Unshared>(UNSHARED).get(path);
+      if (!unshared) break;
+      const ours = this.#ours(path);
+      const base = unshared === true ? undefined : unshared.base;
+      const next = mergeDocuments(splitPath(path)[0], base, ours, this.#mirror.get(path));
+      if (!(await this.#write(path, next))) continue;
+      // Changes that queued up behind this one are only in the folder's copy, so the mark stays until the last.
+      void this.#local.update(UNSHARED, path, () => (this.#depths.get(path) === 1 ? undefined : { base: ours }));
+      return isSameDocument(next, ours);
+    }
+    await marked;
+    return false;
+  }
+
+  async #write(path: string, document: unknown): Promise<boolean> {
+    if (isSameDocument(document, this.#mirror.get(path))) return true;
+    return this.#mirror.swap(path, document).catch((error) => this.#goOffline(error));
   }
 
   /** One write at a time for each document. After the last, etcd's version of it is the one that shows. */
@@ -168,7 +213,7 @@ export class SharedJournal implements Journal {
   }
 
   #adopt(path: string): void {
-    const sameEpoch = this.#mirror.epoch !== undefined && this.#mirror.epoch === this.all(EPOCH).get(EPOCH);
+    const sameEpoch = this.#mirror.epoch !== undefined && this.#mirror.epoch === this.#epoch;
     if (!sameEpoch || this.#depths.has(path) || this.all(UNSHARED).has(path)) return;
     const theirs = this.#mirror.get(path);
     void this.#local.update(...splitPath(path), (ours) => (isSameDocument(ours, theirs) ? ours : theirs));
@@ -177,10 +222,6 @@ export class SharedJournal implements Journal {
   #ours(path: string): unknown {
     const [collection, key] = splitPath(path);
     return this.all(collection).get(key);
-  }
-
-  #markUnshared(path: string, mark: Unshared): Promise<boolean> {
-    return this.#local.update<Unshared>(UNSHARED, path, (earlier) => earlier ?? mark);
   }
 
   #localPaths(): string[] {
@@ -193,6 +234,7 @@ export class SharedJournal implements Journal {
     if (this.online || !this.#everSynced)
       this.#log.error({ error: messageOf(error) }, "etcd cannot be reached; working from the local journal");
     this.online = false;
+    this.#mirror.doubt();
     return false;
   }
 }

@@ -2,13 +2,17 @@ import { Registry } from "prom-client";
 import { afterAll, afterEach, beforeAll, expect, test, vi } from "vitest";
 import { Lab, startEtcd, waitFor } from "../../lab/index.ts";
 import { startRelay } from "../../lab/relay.ts";
-import { EtcdClient } from "../../src/etcd/client.ts";
+import { IncidentBook } from "../../src/incidents/book.ts";
 import { MemoryJournal } from "../../src/incidents/journal.ts";
+import { LookRequests } from "../../src/incidents/look-requests.ts";
+import { Plans } from "../../src/incidents/plans.ts";
 import { mergeDocuments } from "../../src/replication/merge.ts";
 import { rankInstances } from "../../src/replication/placement.ts";
+import { systemPorts } from "../../src/replication/ports.ts";
 import { Replica } from "../../src/replication/replica.ts";
 import { SharedJournal } from "../../src/replication/shared-journal.ts";
 import { splitAddress } from "../../src/support/address.ts";
+import { systemClock } from "../../src/support/clock.ts";
 
 /** The shared journal and the elections on a real etcd, with no databases behind them. */
 const lab = new Lab();
@@ -27,13 +31,18 @@ afterEach(async () => {
 });
 afterAll(() => lab.stop());
 
-async function openJournal(folder = new MemoryJournal(), endpoints = etcd.urls) {
-  const client = new EtcdClient({ endpoints });
-  const journal = new SharedJournal(folder, client, prefix, log);
+async function openJournal(folder = new MemoryJournal(), { endpoints = etcd.urls, watches = true } = {}) {
+  const ports = systemPorts({ etcd: endpoints });
+  const client = ports.etcd;
+  if (!watches) client.watchAt = async () => {};
+  const journal = new SharedJournal(folder, ports, prefix, log);
   stops.push(() => client.close());
   await journal.sync();
   return { journal, client, folder };
 }
+
+/** It hears of the others' writes only when it asks. */
+const openUnwatched = () => openJournal(undefined, { watches: false });
 
 async function startReplica(name, clusters, lease_ttl = 3_600_000) {
   const replica = new Replica({ etcd: etcd.urls, prefix, lease_ttl }, name, new MemoryJournal(), log);
@@ -52,7 +61,7 @@ async function startReplica(name, clusters, lease_ttl = 3_600_000) {
 const event = (minute, kind) => ({ at: `2027-01-01T00:0${minute}:00.000Z`, actor: "ann", kind, message: kind });
 const waiting = {
   node: "a",
-  plan: { id: "p", kind: "rebuild", status: "waiting" },
+  plan: { id: "p", kind: "rebuild", status: "waiting", approvals: [], approvals_required: 1 },
   reconciliation: { instance: "one" },
   events: [event(0, "plan-proposed")],
 };
@@ -95,7 +104,7 @@ test("a change made while cut off keeps what the others did meanwhile", async ()
   const relay = await startRelay(lab, splitAddress(new URL(etcd.urls[0]).host));
   const { journal: one } = await openJournal();
   await one.update("incidents", "i", () => waiting);
-  const { journal: two } = await openJournal(undefined, [`http://${relay.address}`]);
+  const { journal: two } = await openJournal(undefined, { endpoints: [`http://${relay.address}`] });
   relay.silence();
   await one.update("incidents", "i", () => ({ ...started, evidence_dir: "/evidence" }));
   expect(await two.update("incidents", "i", () => approvedLate)).toBe(false);
@@ -113,11 +122,7 @@ test("a change made while cut off keeps what the others did meanwhile", async ()
 test("a poll catches up on writes and removals that the watch missed, without reading the rest", async () => {
   const { journal: one } = await openJournal();
   for (const key of ["kept", "changed", "removed"]) await one.update("things", key, () => key);
-  const client = new EtcdClient({ endpoints: etcd.urls });
-  stops.push(() => client.close());
-  client.watchAt = async () => {};
-  const two = new SharedJournal(new MemoryJournal(), client, prefix, log);
-  await two.sync();
+  const { journal: two, client } = await openUnwatched();
   await one.update("things", "changed", () => "anew");
   await one.update("things", "removed", () => undefined);
   const read = vi.spyOn(client, "read");
@@ -141,6 +146,137 @@ test("an etcd that was restored while splitguard was down does not roll the fold
   await openJournal(folder);
   expect(folder.all("incidents").get("i").plan.status).toBe("done");
   await waitFor("the upload", async () => (await etcd.get(`${prefix}journal/incidents/i`)).includes("rebuilt"));
+});
+
+test.each(["runs on", "restarts"])(
+  "a restore that later writes have covered up is noticed by an instance that %s",
+  async (how) => {
+    const { journal, client, folder } = await openUnwatched();
+    await journal.update("incidents", "i", () => waiting);
+    const snapshot = await etcd.snapshot();
+    await journal.update("incidents", "i", () => started);
+    await journal.sync();
+    await etcd.restore(snapshot);
+    const { journal: other } = await openJournal();
+    await other.update("incidents", "i", () => approvedLate);
+    await other.update("things", "more", () => 1);
+    if (how === "restarts") client.close();
+    const back = how === "restarts" ? (await openJournal(folder)).journal : journal;
+    await waitFor("the merge", async () => {
+      await Promise.all([back.sync(), other.sync()]);
+      return other.all("incidents").get("i").events.length === 3;
+    });
+    expect(other.all("incidents").get("i").reconciliation.started_plan).toBe("p");
+  },
+);
+
+test("history that etcd has compacted is not taken for a restore", async () => {
+  const { journal } = await openUnwatched();
+  const { journal: other, client } = await openJournal();
+  await other.update("holds", "c", () => ({ until: "2027-01-01T00:00:00.000Z" }));
+  await journal.sync();
+  await other.update("holds", "c", () => undefined);
+  const { header } = await client.read("kv/range", { key: btoa("none") }, 10_000);
+  await client.write("kv/compaction", { revision: header.revision }, 10_000);
+  await journal.sync();
+  expect([journal.online, journal.all("holds").size]).toEqual([true, 0]);
+});
+
+test("an approval that comes after a rejection elsewhere is refused, and never shows", async () => {
+  const { journal: one } = await openJournal();
+  await one.update("incidents", "i", () => waiting);
+  const { journal: two } = await openUnwatched();
+  await one.update("incidents", "i", () => then(waiting, event(1, "rejected"), "rejected"));
+  const book = new IncidentBook(two, systemClock, log, () => "");
+  const shown = [];
+  book.on("change", () => shown.push(book.get("i").plan.status));
+  const plans = new Plans(
+    book,
+    systemClock,
+    () => ({}),
+    () => undefined,
+  );
+  await expect(plans.approve("i", "p", "ann")).rejects.toThrow("it is rejected");
+  expect(shown).toEqual(["rejected"]);
+});
+
+test("a change that is merged with what it never saw does not count as shared", async () => {
+  const { journal: one } = await openJournal();
+  await one.update("incidents", "i", () => waiting);
+  const { journal: two, client } = await openUnwatched();
+  vi.spyOn(client, "write").mockRejectedValueOnce(new Error("no answer"));
+  expect(await two.update("incidents", "i", () => approvedLate)).toBe(false);
+  await one.update("incidents", "i", () => then(waiting, event(1, "closed"), "void"));
+  await two.sync();
+  expect(await two.update("incidents", "i", (ours) => then(ours, event(6, "rebuild-started"), "approved"))).toBe(false);
+  expect(two.all("incidents").get("i").plan.status).toBe("void");
+});
+
+test("a write whose reply is lost leaves the same document on both sides", async () => {
+  const { journal, client } = await openUnwatched();
+  const write = client.write.bind(client);
+  vi.spyOn(client, "write").mockImplementationOnce((...call) =>
+    write(...call).then(() => Promise.reject(new Error("lost"))),
+  );
+  let ids = 0;
+  await journal.update("incidents", "i", () => then(waiting, event(1, `plan ${++ids}`), "waiting"));
+  expect(JSON.parse(await etcd.get(`${prefix}journal/incidents/i`)).value).toEqual(journal.all("incidents").get("i"));
+});
+
+test("a change to an incident is in the folder, too, before it counts as shared", async () => {
+  const { journal, folder } = await openUnwatched();
+  let finish;
+  vi.spyOn(folder, "persist").mockReturnValueOnce(
+    new Promise((resolve) => {
+      finish = resolve;
+    }),
+  );
+  const done = vi.fn();
+  const update = journal.update("incidents", "i", () => started).then(done);
+  await waitFor("the write to etcd", () => etcd.get(`${prefix}journal/incidents/i`));
+  expect(done).not.toHaveBeenCalled();
+  finish(true);
+  await update;
+  expect(done).toHaveBeenCalledWith(true);
+});
+
+test("without etcd, a write that the disk refused is tried again before its caller goes on", async () => {
+  const { journal, folder, client } = await openUnwatched();
+  vi.spyOn(client, "write").mockRejectedValue(new Error("no answer"));
+  const persist = vi.spyOn(folder, "persist").mockResolvedValueOnce(false);
+  await journal.update("incidents", "i", () => started);
+  expect(persist.mock.calls.map(([collection]) => collection)).toEqual(["incidents", "unshared", "incidents"]);
+});
+
+test("an alert that reaches another instance during a look gets a look of its own", async () => {
+  const [{ journal: one }, { journal: two }] = [await openUnwatched(), await openUnwatched()];
+  const [acting, other] = [new LookRequests(one), new LookRequests(two)];
+  await acting.add("c", { actor: "alerts", alert: "first" });
+  const answered = acting.take("c");
+  await two.sync();
+  await other.add("c", { actor: "alerts", alert: "second" });
+  answered();
+  await waitFor("a new request", async () => {
+    await Promise.all([one.sync(), two.sync()]);
+    return acting.pending("c")?.alert === "second";
+  });
+});
+
+test("the folder keeps its old epoch until an etcd that was wiped has all its documents", async () => {
+  const { journal, client, folder } = await openUnwatched();
+  await journal.update("incidents", "i", () => waiting);
+  const epoch = folder.all("epoch").get("epoch");
+  await etcd.delete(prefix, { prefix: true });
+  await openJournal();
+  vi.spyOn(client, "write").mockRejectedValue(new Error("no answer"));
+  await journal.sync();
+  // A crash, before the marks have reached the disk.
+  const disk = new MemoryJournal();
+  for (const name of ["incidents", "epoch"])
+    for (const [key, value] of folder.all(name)) disk.all(name).set(key, value);
+  expect(disk.all("epoch").get("epoch")).toBe(epoch);
+  await openJournal(disk);
+  expect(disk.all("incidents").get("i")).toEqual(waiting);
 });
 
 test("a cluster that its first choice does not know still gets an owner", async () => {
