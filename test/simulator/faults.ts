@@ -30,6 +30,8 @@ export interface Fault {
   readonly on: "server" | "shard" | "host" | "world";
   /** It keeps splitguard from seeing or acting, so that less is expected of it meanwhile. */
   readonly hinders?: true;
+  /** It means something only to instances that share an etcd. */
+  readonly shared?: true;
   strike(strike: Strike): void;
 }
 
@@ -51,6 +53,16 @@ function breakStore({ world, records }: Strike, change: () => void): void {
   for (const shard of world.shards) shard.advance();
   change();
   for (const shard of world.shards) shard.reread();
+}
+
+/** A wipe or a restore takes etcd down for a moment. */
+function resetCommons({ world, records }: Strike, how: "wipe" | "restore"): void {
+  const { commons, random, timeline } = world;
+  commons.loseQuorum(random.between(1, 1500));
+  if (how === "wipe") commons.wipe(commons.identity);
+  else commons.restore(random.between(1, random.pick([2, 8])));
+  records.commonsResetAtMs = Math.max(timeline.nowMs, commons.noQuorum.untilMs);
+  if (world.setup.instances === "shared") records.hinder(1500);
 }
 
 function setPaused(shard: Shard, paused: boolean): void {
@@ -186,7 +198,10 @@ export const FAULTS = {
     weight: 3,
     on: "world",
     hinders: true,
-    strike: ({ world, forMs }) => world.etcd.loseQuorum(forMs),
+    strike({ world, forMs }) {
+      world.etcd.loseQuorum(forMs);
+      if (world.setup.replication.sameEtcd) world.commons.loseQuorum(forMs);
+    },
   },
   "etcd is wiped": {
     weight: 1.5,
@@ -194,12 +209,17 @@ export const FAULTS = {
     strike(strike) {
       const { etcd, random } = strike.world;
       breakStore(strike, () => etcd.wipe(random.chance(0.5) ? etcd.identity : random.hex()));
+      if (strike.world.setup.replication.sameEtcd) resetCommons(strike, "wipe");
     },
   },
   "etcd is restored from a snapshot": {
     weight: 1.5,
     on: "world",
-    strike: (strike) => breakStore(strike, () => strike.world.etcd.restore(strike.world.random.between(1, 6))),
+    strike(strike) {
+      const { etcd, random, setup } = strike.world;
+      breakStore(strike, () => etcd.restore(random.between(1, 6)));
+      if (setup.replication.sameEtcd) resetCommons(strike, "restore");
+    },
   },
   "etcd answers from the past": {
     weight: 1,
@@ -239,7 +259,10 @@ export const FAULTS = {
     weight: 2,
     on: "host",
     hinders: true,
-    strike: ({ deployment, host, forMs }) => deployment.crash(host, forMs, true),
+    strike({ deployment, records, host, forMs }) {
+      records.folderLost = true;
+      deployment.crash(host, forMs, true);
+    },
   },
   "splitguard is paused": {
     weight: 4,
@@ -247,12 +270,27 @@ export const FAULTS = {
     hinders: true,
     strike: ({ deployment, host, forMs }) => deployment.freeze(host, forMs),
   },
-  "another instance is elected": {
-    weight: 1,
+  "splitguard is restarted": {
+    weight: 2,
     on: "host",
     hinders: true,
-    strike: ({ deployment, host }) => deployment.elect(host),
+    strike: ({ deployment, records, host, forMs }) => deployment.stop(host, forMs).then(() => records.hinder(forMs)),
   },
+
+  "splitguard is cut off from the shared etcd": {
+    ...hindrance(8, "host", ({ host }) => host.cutFromCommons),
+    shared: true,
+  },
+  "the shared etcd's messages get lost": { ...hindrance(8, "host", ({ host }) => host.lossy), shared: true },
+  "the shared etcd loses quorum": {
+    weight: 5,
+    on: "world",
+    hinders: true,
+    shared: true,
+    strike: ({ world, forMs }) => world.commons.loseQuorum(forMs),
+  },
+  "the shared etcd is wiped": { weight: 3, on: "world", shared: true, strike: (at) => resetCommons(at, "wipe") },
+  "the shared etcd is restored": { weight: 4, on: "world", shared: true, strike: (at) => resetCommons(at, "restore") },
 
   "alerts arrive, three times over": {
     weight: 2,
@@ -280,6 +318,14 @@ export const FAULTS = {
 } satisfies Record<string, Fault>;
 
 export type FaultName = keyof typeof FAULTS;
+
+const ALL_FAULTS = Object.entries<Fault>(FAULTS).map(([name, fault]) => ({ ...fault, name: name as FaultName }));
+const UNSHARED_FAULTS = ALL_FAULTS.filter(({ shared }) => !shared);
+
+/** One at random, of those that can happen in this world. */
+export function anyFault({ setup, random }: World): FaultName {
+  return random.weighted(setup.instances === "shared" ? ALL_FAULTS : UNSHARED_FAULTS).name;
+}
 
 export function inflict(name: FaultName, strike: Strike): void {
   const fault: Fault = FAULTS[name];

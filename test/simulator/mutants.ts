@@ -123,4 +123,52 @@ export const MUTANTS: readonly Mutant[] = [
     edits: [["src/core/verdict.ts", "f.expired.length > 0", "false"]],
     scenario: "expiry",
   },
+  {
+    invariant: "one-acts",
+    flaw: "trusts its lease after a pause",
+    edits: [["src/replication/replica.ts", "elections.leaseIsSure && ", ""]],
+    scenario: "takeover",
+  },
+  {
+    invariant: "one-acts",
+    flaw: "never stands in for an instance that died",
+    edits: [
+      [
+        "src/replication/elections.ts",
+        "value: toBase64(this.#instance), lease: this.#lease",
+        "value: toBase64(this.#instance)",
+      ],
+    ],
+    scenario: "takeover",
+  },
+  {
+    invariant: "runs-once",
+    flaw: "overwrites what another instance wrote",
+    edits: [["src/replication/mirror.ts", /\{ key, target: "MOD", mod_revision: String.*/, ""]],
+    scenario: "approvals",
+  },
+  {
+    invariant: "runs-once",
+    flaw: "forgets a rebuild when etcd is restored",
+    edits: [["src/replication/shared-journal.ts", "if (differs)", "if (false)"]],
+    scenario: "approvals",
+  },
+  {
+    invariant: "converges",
+    flaw: "drops what was done while it was cut off",
+    edits: [["src/replication/merge.ts", "ours === undefined || isSameDocument(ours, base)", "true"]],
+    scenario: "approvals",
+  },
+  {
+    invariant: "loser-ends-fenced",
+    flaw: "takes no order by hand until etcd is back",
+    edits: [["src/replication/shared-journal.ts", "await marked;", "await new Promise(() => {});"]],
+    scenario: "outage",
+  },
+  {
+    invariant: "leader-ends-unfenced",
+    flaw: "leaves every lift to the instance that acts",
+    edits: [["src/playbooks/cluster-runner.ts", "await this.#liftInStead();", ""]],
+    scenario: "outage",
+  },
 ];

@@ -1,4 +1,5 @@
-import { FAULTS, type FaultName, inflict, type Stage, type Strike } from "./faults.ts";
+import type { Invariant } from "./checks/violation.ts";
+import { anyFault, type FaultName, inflict, type Stage, type Strike } from "./faults.ts";
 import type { Host } from "./instance/host.ts";
 import type { Random } from "./random.ts";
 import type { Agent } from "./world/agent.ts";
@@ -22,8 +23,9 @@ const TRIGGERS = ["observation", "webhook"] as const;
 const DEPLOYMENTS = ["one", "separate", "shared"] as const;
 /** A fence on a node that has retaken its lease is gone within this time. */
 const LIFT_MS = 1000;
+/** Longer than any schedule. */
+const FOR_GOOD_MS = 1_000_000;
 const BOUNDS = { window: 600_000, per_cluster: 3, fleet_share: 0.5 };
-const FAULT_LIST = Object.entries(FAULTS).map(([name, { weight }]) => ({ name: name as FaultName, weight }));
 /** The steps from which a fault counts on, to strike in the middle of a playbook. */
 const STEPS = ["lock", "lock", "journal", "mark", "restore", "firewall"];
 const STEP_FAULTS: FaultName[] = [
@@ -35,12 +37,38 @@ const STEP_FAULTS: FaultName[] = [
 /** By then the lease of a leader that failed at the start has run out, and another has been promoted. */
 const FAILOVER_MS = TTL_MS + 3 * LOOP_WAIT_MS;
 
+/** What sets instances apart, or makes them forget. */
+const SHARING_FAULTS: FaultName[] = [
+  "splitguard is cut off from the shared etcd",
+  "the shared etcd's messages get lost",
+  "the shared etcd loses quorum",
+  "the shared etcd is wiped",
+  "the shared etcd is restored",
+  "answers come late",
+  "watch goes silent",
+  "journal cannot be written",
+  "splitguard crashes",
+  "splitguard is paused",
+  "splitguard is restarted",
+];
+
+const FORGETTING: FaultName[] = ["the shared etcd is restored", "the shared etcd is restored", "splitguard crashes"];
+
+function replicationOf(random: Random): Setup["replication"] {
+  return {
+    instances: random.pick([2, 2, 2, 3]),
+    leaseTtlMs: random.pick([2000, 3000, 5000]),
+    sameEtcd: random.chance(0.5),
+  };
+}
+
 function defaults(shards: number, random: Random): Setup {
   return {
     shards: Array.from({ length: shards }, () => ({ nodes: 3, failsafe: random.chance(0.3) })),
     mode: "auto",
     policy: { triggers: TRIGGERS, bounds: BOUNDS },
     instances: "one",
+    replication: replicationOf(random),
     reconciles: true,
     probeIntervalMs: 1000,
     timerGridMs: 100,
@@ -65,6 +93,20 @@ function failLeader({ world }: Stage, shard: Shard): void {
   shard.change(agent.server, `its agent is ${state}`, () => Object.assign(agent, { state }));
 }
 
+/** The second node becomes a second writer, which no agent demotes. */
+function promoteRival(shard: Shard): void {
+  const server = shard.servers[1] as Server;
+  shard.change(server, "is promoted by hand, with its agent frozen", () => {
+    (shard.agentOf(server) as Agent).state = "frozen";
+    server.promote(2);
+  });
+}
+
+/** Unless all of them are down, one that acts on the first shard. */
+function actingHost({ deployment }: Stage): Host {
+  return deployment.actingOn("s1")[0]?.process.host ?? (deployment.hosts[0] as Host);
+}
+
 function expectNoLoss({ records }: Stage, shard: Shard): void {
   const [former, holder] = [shard.servers[0] as Server, shard.holder];
   shard.advance();
@@ -76,7 +118,7 @@ function expectNoLoss({ records }: Stage, shard: Shard): void {
 export const SCENARIOS = {
   /** Any faults, in any order, on a small fleet in any configuration. */
   chaos: {
-    weight: 935,
+    weight: 865,
     setup: (random) => ({
       shards: Array.from({ length: random.chance(0.05) ? 2 : 1 }, () => ({
         nodes: random.pick([2, 2, 3]),
@@ -90,6 +132,7 @@ export const SCENARIOS = {
         bounds: { ...BOUNDS, per_cluster: random.pick([1, 3, 3]) },
       },
       instances: random.pick(["one", "one", "one", "one", "separate", "shared"] as const),
+      replication: replicationOf(random),
       firewall: random.chance(0.3) ? random.pick(["clients", "everyone"] as const) : undefined,
       reconciles: random.chance(0.6),
       probeIntervalMs: 1000,
@@ -108,11 +151,11 @@ export const SCENARIOS = {
       if (!expires) timeline.after(random.between(10, 2000), () => inflict("standby is promoted by hand", aim(stage)));
       for (let left = random.between(1, 5); left > 0; left--) {
         const atMs = random.between(random.chance(0.5) ? 10 : endMs / 2, endMs);
-        timeline.after(atMs, () => inflict(random.weighted(FAULT_LIST).name, aim(stage)));
+        timeline.after(atMs, () => inflict(anyFault(stage.world), aim(stage)));
       }
       for (let left = random.between(0, 2); left > 0; left--) {
         const host = random.pick(stage.deployment.hosts);
-        const name = random.chance(0.7) ? random.pick(STEP_FAULTS) : random.weighted(FAULT_LIST).name;
+        const name = random.chance(0.7) ? random.pick(STEP_FAULTS) : anyFault(stage.world);
         host.trap(random.pick(STEPS), random.between(0, 5), (step) => {
           timeline.note(host.name, `has just taken the step "${step}"`);
           stage.records.count(`struck after the step ${step}`);
@@ -170,14 +213,14 @@ export const SCENARIOS = {
     }),
     script(stage) {
       const { timeline, random } = stage.world;
-      const host = stage.deployment.hosts[0] as Host;
       const name = random.chance(0.8) ? "splitguard is paused" : "splitguard crashes";
       timeline.after(10, () => failLeader(stage, stage.world.shard("s1")));
-      timeline.after(TTL_MS - 1, () =>
+      timeline.after(TTL_MS - 1, () => {
+        const host = actingHost(stage);
         host.trap("look", random.between(0, 7), () =>
-          inflict(name, aim(stage, { host, forMs: random.between(500, 5000) })),
-        ),
-      );
+          inflict(name, aim(stage, { host, forMs: random.between(500, 7000) })),
+        );
+      });
       if (random.chance(0.6))
         timeline.after(TTL_MS + random.between(1, 2500), () => inflict("agents wake", aim(stage)));
       return FAILOVER_MS;
@@ -197,14 +240,8 @@ export const SCENARIOS = {
       const { timeline, random } = stage.world;
       const shard = stage.world.shard("s1");
       const server = shard.servers[1] as Server;
-      const agent = shard.agentOf(server) as Agent;
       const later = (name: FaultName) => timeline.after(random.between(200, 5000), () => inflict(name, aim(stage)));
-      timeline.after(100, () =>
-        shard.change(server, "is promoted by hand, with its agent frozen", () => {
-          agent.state = "frozen";
-          server.promote(2);
-        }),
-      );
+      timeline.after(100, () => promoteRival(shard));
       if (random.chance(0.7)) timeline.after(200, () => inflict("evidence cannot be copied", aim(stage)));
       later("agents wake");
       // The same node diverges again, perhaps before anyone has seen it rejoin.
@@ -214,8 +251,79 @@ export const SCENARIOS = {
             shard.change(server, "is promoted by hand again", () => server.promote(server.timeline + 1));
         }),
       );
-      later(random.weighted(FAULT_LIST).name);
+      later(anyFault(stage.world));
       return 10_000;
+    },
+  },
+
+  /** A second writer is fenced and rebuilt on approval, while the instances lose touch with etcd and each other. */
+  approvals: {
+    weight: 60,
+    setup: (random) => ({
+      ...defaults(1, random),
+      shards: [{ nodes: 2, failsafe: false, noRewind: true }],
+      mode: random.pick(["auto", "approve"] as const),
+      instances: "shared",
+      timerGridMs: 500,
+    }),
+    script(stage) {
+      const { timeline, random } = stage.world;
+      const strike = (chosen?: Partial<Strike>) => inflict(random.pick(SHARING_FAULTS), aim(stage, chosen));
+      timeline.after(100, () => promoteRival(stage.world.shard("s1")));
+      const wake = () => inflict("agents wake", aim(stage));
+      timeline.after(6000, wake);
+      for (let left = random.between(0, 3); left > 0; left--) timeline.after(random.between(10, 8000), strike);
+      for (const host of stage.deployment.hosts) {
+        host.trap("verify", 0, () => timeline.after(random.between(1, 1000), wake));
+        const forget = () => inflict(random.pick(FORGETTING), aim(stage, { host }));
+        if (random.chance(0.7)) host.trap("rebuild", 0, () => timeline.after(random.pick([0, 50]), forget));
+        for (const step of ["approve fence", "approve rebuild", "rebuild"])
+          if (random.chance(0.5)) host.trap(step, random.between(0, 2), () => strike(random.pick([{ host }, {}])));
+      }
+      return 8000;
+    },
+  },
+
+  /** The shared etcd is gone for good, and perhaps the acting instance too. Lifts and orders by hand still work. */
+  outage: {
+    weight: 10,
+    setup(random) {
+      const setup = defaults(1, random);
+      return { ...setup, instances: "shared", replication: { ...setup.replication, sameEtcd: false } };
+    },
+    script(stage) {
+      const { world, records, deployment, operator } = stage;
+      const { timeline, random } = world;
+      const shard = world.shard("s1");
+      const [leader, ...standbys] = shard.agents as [Agent, ...Agent[]];
+      // No standby gets round to the vacancy, so the fenced leader takes its lease back.
+      world.etcd.watch((key, deleted) => {
+        if (key === "s1/leader" && deleted) shard.electionOpensAtMs = Number.POSITIVE_INFINITY;
+      });
+      timeline.after(10, () => failLeader(stage, shard));
+      timeline.after(random.between(1000, TTL_MS + 1000), () => {
+        timeline.note("FAULT", "the shared etcd is gone");
+        world.commons.loseQuorum(FOR_GOOD_MS);
+        records.hinder(0);
+      });
+      timeline.after(TTL_MS + random.between(1000, 2000), () => {
+        const host = actingHost(stage);
+        if (random.chance(0.5)) return;
+        timeline.note("FAULT", `${host.name} is gone`);
+        deployment.crash(host, FOR_GOOD_MS, false);
+      });
+      timeline.after(TTL_MS + 2500, () => leader.resume());
+      const { server } = random.pick(standbys);
+      const expect = (fenced: boolean, invariant: Invariant) => {
+        if (server.gated !== fenced) records.violate(invariant, `with etcd down, an order on ${server.name} failed`);
+      };
+      timeline.after(8000, () => operator.byHand("fence", shard, server));
+      timeline.after(10_000, () => {
+        expect(true, "loser-ends-fenced");
+        operator.byHand("unfence", shard, server);
+      });
+      timeline.after(12_000, () => expect(false, "leader-ends-unfenced"));
+      return 12_000;
     },
   },
 

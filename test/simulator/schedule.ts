@@ -1,6 +1,7 @@
 import { Liveness } from "./checks/liveness.ts";
 import { Records } from "./checks/records.ts";
 import { Safety } from "./checks/safety.ts";
+import { Sharing } from "./checks/sharing.ts";
 import type { Violation } from "./checks/violation.ts";
 import { Deployment } from "./instance/deployment.ts";
 import { Operator } from "./operator.ts";
@@ -43,6 +44,7 @@ export async function play(
   const deployment = new Deployment(world, new Safety(records));
   const operator = new Operator(records, deployment);
   const liveness = new Liveness(records, deployment);
+  const sharing = setup.instances === "shared" ? new Sharing(records, deployment) : undefined;
   const stage = { world, records, deployment, operator };
   const faultsEndMs = scenario.script(stage);
 
@@ -50,9 +52,11 @@ export async function play(
   const check = () => {
     const { nowMs } = timeline;
     operator.attend();
+    sharing?.checkOwners();
     if (!liveness.check() || operator.busy || world.shards.some(({ changing }) => changing)) busyAtMs = nowMs;
     if (nowMs > LONGEST_MS) records.violate("no-crash", "the schedule never came to rest");
-    else if (nowMs < faultsEndMs || nowMs < busyAtMs + QUIET_MS) timeline.after(CHECK_EVERY_MS, check);
+    else if (nowMs < faultsEndMs || nowMs < busyAtMs + QUIET_MS || sharing?.settled() === false)
+      timeline.after(CHECK_EVERY_MS, check);
     else timeline.stop();
   };
   check();

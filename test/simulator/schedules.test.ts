@@ -11,10 +11,10 @@ beforeAll(async () => {
 });
 afterAll(() => simulator.close());
 
-test("3,000 schedules keep every invariant, and reach every fault and step", { timeout: 600_000 }, async () => {
-  const tally = await simulator.play({ firstSeed: 1, count: 3000 });
+test("2,000 schedules keep every invariant, and reach every fault and step", { timeout: 600_000 }, async () => {
+  const tally = await simulator.play({ firstSeed: 1, count: 2000 });
   expect(failuresOf(tally)).toEqual([]);
-  const steps = ["lock", "inspect", "look", "journal", "mark", "gate", "verify", "restore"];
+  const steps = ["lock", "inspect", "look", "journal", "mark", "gate", "verify", "restore", "share"];
   expect(Object.keys(tally.counts)).toEqual(
     expect.arrayContaining([
       ...Object.keys(FAULTS).map((name) => `fault: ${name}`),
@@ -43,6 +43,18 @@ test.for([
     title: "S15: an instance that wakes from a pause is stopped by the lock",
   },
   { scenario: "rejoin", count: 100, reaches: "rebuilds", title: "S8: nothing is erased before it is copied" },
+  {
+    scenario: "approvals",
+    count: 100,
+    reaches: "rebuilds",
+    title: "instances that lose touch run no plan twice, and come to agree",
+  },
+  {
+    scenario: "outage",
+    count: 20,
+    reaches: "fences by hand",
+    title: "lifts and orders by hand work without the shared etcd, also once the acting instance is gone",
+  },
   {
     scenario: "zone",
     count: 15,

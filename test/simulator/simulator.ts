@@ -30,12 +30,12 @@ export async function bundle(edits: readonly Edit[] = []): Promise<string> {
     target: "node20",
     write: false,
     logLevel: "error",
-    external: ["execa"],
     plugins: [
       {
         name: "edits",
         setup({ onLoad, onResolve }) {
           onResolve({ filter: /^\.\/child\.ts$/ }, () => ({ path: join(ROOT, "test/simulator/instance/tasks.ts") }));
+          onResolve({ filter: /^(execa|undici)$/ }, () => ({ external: true, sideEffects: false }));
           onLoad({ filter: /\.ts$/ }, async ({ path }) => ({ contents: await edited(path), loader: "ts" }));
         },
       },

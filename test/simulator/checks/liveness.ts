@@ -9,7 +9,7 @@ import type { Invariant } from "./violation.ts";
 /** What is owed must be done within this time: one poll of the store or the nodes, a look, and the step. */
 const PROMPT_MS = 3000;
 /** After a fault that hindered splitguard: its calls time out, its retries back off, and an upset store settles. */
-const RECOVERY_MS = 14_000;
+export const RECOVERY_MS = 14_000;
 
 interface Debt {
   readonly invariant: Invariant;
@@ -34,10 +34,12 @@ export class Liveness {
     if (nowMs < hinderedUntilMs) return false;
     // A cluster with no news gets a pass every eighth round, and late timers stretch those rounds.
     const promptMs = Math.max(PROMPT_MS, 10 * world.setup.timerGridMs);
-    const acting = this.#deployment.running.filter(({ acts }) => acts);
+    const { running } = this.#deployment;
     for (const shard of world.shards) {
+      const acting = this.#deployment.actingOn(shard.name);
       for (const server of shard.servers) {
-        const debt = this.#lift(shard, server, acting) ?? this.#fence(shard, server, acting) ?? this.#probe(server);
+        const debt =
+          this.#lift(shard, server, running, acting) ?? this.#fence(shard, server, acting) ?? this.#probe(server);
         const known = this.#owed.get(server);
         if (!debt) this.#owed.delete(server);
         else if (known?.what !== debt.what || known.term !== shard.term)
@@ -50,14 +52,16 @@ export class Liveness {
         }
       }
     }
-    return acting.length > 0 && this.#owed.size === 0;
+    return running.length > 0 && this.#owed.size === 0;
   }
 
-  #lift(shard: Shard, server: Server, acting: Instance[]): Debt | undefined {
+  #lift(shard: Shard, server: Server, running: Instance[], acting: Instance[]): Debt | undefined {
     if (!server.fenced || !server.isPrimary) return undefined;
     const byHand = this.#records.orders.some((order) => order.kind === "fence" && order.server === server);
     // A layer outside the server leaves no marker on it, so only the journal that recorded it can undo it.
-    const forgotten = server.firewall && !acting.some(({ process }) => process.host.disk === server.firewall);
+    const remembers = ({ process: { host } }: Instance) =>
+      host.journal === server.firewall && !(this.#records.drifted && this.#records.folderLost);
+    const forgotten = server.firewall && !acting.some(remembers);
     const others = shard.servers.filter((other) => other !== server);
     if (byHand || forgotten || others.some((other) => other.role === "primary" && other.timeline > server.timeline))
       return undefined;
@@ -65,7 +69,7 @@ export class Liveness {
     const alone = others.every((other) => other.up && other.role === "standby" && !shard.agentOf(other)?.registered);
     const vacant = !shard.holder && !shard.paused && !this.#records.storeBroke;
     // With no journal and no member key left, nothing tells that the cluster exists.
-    const known = acting.some(({ process }) => this.#records.knowledgeOf(process).members.has(server));
+    const known = running.some(({ process }) => this.#records.knowledgeOf(process).members.has(server));
     if (!alone || !vacant || !known || server.loaded.marker?.kind !== "last-writer") return undefined;
     return { invariant: "leader-ends-unfenced", what: "is fenced, and no node is left to succeed it" };
   }

@@ -1,5 +1,6 @@
-import type { Incident } from "../../../src/core/incident.ts";
+import type { Incident, IncidentEvent } from "../../../src/core/incident.ts";
 import type { FenceMarker } from "../../../src/core/snapshot.ts";
+import type { Disk } from "../instance/journal.ts";
 import type { Act, Onlooker, Reading } from "../instance/onlooker.ts";
 import type { Process } from "../instance/process.ts";
 import { TTL_MS } from "../world/etcd.ts";
@@ -23,6 +24,10 @@ export class Safety implements Onlooker {
   readonly #records: Records;
   /** The journals whose last fence on a server has not been seen through. Going on with it is no further fence. */
   readonly #unfinished = new Map<Server, Set<object>>();
+  /** The plan that each process last said it would start. */
+  readonly #starting = new Map<Process, string>();
+  /** The rebuild plans that have run, with the folder that knew and the shared etcd's count of resets. */
+  readonly #ran = new Map<string, { disk: Disk; resets: number }>();
 
   constructor(records: Records) {
     this.#records = records;
@@ -34,6 +39,14 @@ export class Safety implements Onlooker {
 
   probed(process: Process, server: Server): void {
     this.#records.knowledgeOf(process).probedAtMs.set(server, process.world.timeline.nowMs);
+  }
+
+  announced(process: Process, { id }: Incident, event: IncidentEvent): void {
+    this.#records.events.push({ id, event, process, disk: process.host.disk });
+  }
+
+  cutOff(process: Process): void {
+    if (process.state !== "dead") this.#records.cutOffAtMs.set(process, process.world.timeline.nowMs);
   }
 
   failed(process: Process, message: string): void {
@@ -59,7 +72,9 @@ export class Safety implements Onlooker {
       return;
     }
     const terms = records.knowledgeOf(process).termsSince(shard, this.#windowOf(act));
-    const approvals = orders.filter(({ kind, disk }) => kind === "approve" && disk === process.host.disk);
+    const approvals = orders.filter(
+      ({ kind, journal, refused }) => kind === "approve" && !refused && journal === process.host.journal,
+    );
     if (approvals.some((approval) => approval.terms?.some((term) => terms.includes(term)))) {
       records.count("approved fences");
       return;
@@ -112,12 +127,13 @@ export class Safety implements Onlooker {
 
   rebuilding(act: Act): void {
     this.#records.count("rebuilds");
+    this.#judge(act, "rebuilt", { "runs-once": this.#spent(act) });
     // What a node wrote after its final copy, between two probes, with its fence taken down, splitguard never sees.
     if (this.#records.tamperedWith.has(act.server)) return;
     this.#judge(act, "rebuilt", { "evidence-first": this.#unsavedCommits(act) });
   }
 
-  journalled(process: Process, before: Incident | undefined, after: Incident): void {
+  journalled(process: Process, before: Incident | undefined, after: Incident, again: boolean): void {
     const records = this.#records;
     const shard = records.world.shard(after.cluster);
     const server = shard.addresses.get(after.address) as Server;
@@ -126,10 +142,13 @@ export class Safety implements Onlooker {
     if (after.plan && !records.planTerms.has(after.plan.id)) {
       records.planTerms.set(after.plan.id, records.knowledgeOf(process).termsSince(shard, nowMs - 4 * WINDOW_MS));
     }
+    const started = after.reconciliation?.started_plan;
+    if (started && after.events.at(-1)?.kind === "rebuild-started") this.#starting.set(process, started);
+    if (again) return;
     const history = records.historyOf(shard);
     const accepts = ({ primaries, fenced }: Moment) => primaries.includes(server) && !fenced.includes(server);
     if (!["intended", "failed"].includes(after.fence?.status ?? "") && before?.fence?.status !== after.fence?.status)
-      this.#unfinished.get(server)?.delete(process.host.disk);
+      this.#unfinished.get(server)?.delete(process.host.journal);
     if (after.fence?.status === "verified" && before?.fence?.status !== "verified" && !after.fence.error) {
       const startedAtMs = nowMs - (process.wallMs() - Date.parse(after.fence.started_at));
       this.#judge(act, "recorded a verified fence on", {
@@ -175,35 +194,49 @@ export class Safety implements Onlooker {
         (!history.ever(sinceMs, expired) && "whose lease has not expired, and has no new holder"),
       fresh: session && lookedAtMs < session.lockedAtMs && "without asking the store after taking the lock",
       bounded: this.#pastBounds(act, sinceMs, intent?.fence?.status === "armed"),
-      reversible: !intent && "with no intent in the journal",
+      reversible: !intent && !records.sharedIntents.has(server.address) && "with no intent in the journal",
     });
   }
 
   #pastBounds({ process, shard, server }: Act, sinceMs: number, armed: boolean): string | false {
     const { holds, automatic, world } = this.#records;
+    // An instance that has not heard from etcd for this long either stops acting or counts as cut off.
+    const newsMs = world.setup.replication.leaseTtlMs;
     const held = holds.some(
       (hold) =>
-        hold.process === process &&
+        (hold.process === process || (!this.#records.drifted && (hold.sharedAtMs ?? sinceMs) + newsMs < sinceMs)) &&
         (hold.shard ?? shard) === shard &&
         hold.fromMs < sinceMs &&
         hold.untilMs > world.timeline.nowMs,
     );
     if (held) return "under a hold";
-    const { disk } = process.host;
+    const { disk, journal } = process.host;
     const unfinished = this.#unfinished.get(server) ?? new Set();
-    if (unfinished.has(disk)) return false;
-    this.#unfinished.set(server, unfinished.add(disk));
+    if (unfinished.has(journal)) return false;
+    this.#unfinished.set(server, unfinished.add(journal));
     automatic.push({ shard, server, disk, process, armed });
     // An armed fence does not wait for the journal, so a crash can keep it from being counted.
-    const counted = automatic.filter(
-      (fence) => fence.disk === disk && !(fence.armed && fence.process.state === "dead"),
-    );
+    const known = (fence: { disk: Disk }) => fence.disk === disk || (journal !== disk && !this.#records.drifted);
+    const counted = automatic.filter((fence) => known(fence) && !(fence.armed && fence.process.state === "dead"));
     const { per_cluster, fleet_share } = world.setup.policy.bounds;
     const here = counted.filter((fence) => fence.shard === shard).length;
     const clusters = new Set(counted.map((fence) => fence.shard)).size;
     return (
       (here > per_cluster && `as automatic fence ${here} there, of ${per_cluster} allowed`) ||
       (clusters > Math.max(3, Math.floor(world.shards.length * fleet_share)) && `in cluster ${clusters} of the fleet`)
+    );
+  }
+
+  #spent({ process }: Act): string | false {
+    const { world, withdrawn } = this.#records;
+    const plan = this.#starting.get(process) ?? "";
+    const [earlier, { disk }, { resets }] = [this.#ran.get(plan), process.host, world.commons];
+    this.#ran.set(plan, { disk, resets });
+    // When both etcd and the folder have lost the record, nothing is left that could know.
+    const forgotten = earlier && earlier.resets !== resets && (earlier.disk !== disk || disk.unwritable.untilMs > 0);
+    return (
+      (earlier !== undefined && !forgotten && `for the second time on plan ${plan}`) ||
+      (withdrawn.get(plan) === resets && `on plan ${plan}, which had ended before it began`)
     );
   }
 

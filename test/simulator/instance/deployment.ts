@@ -7,25 +7,28 @@ import type { Onlooker } from "./onlooker.ts";
 /** The instances of splitguard on one world. */
 export class Deployment {
   readonly hosts: Host[];
+  onWake = () => {};
   readonly #world: World;
   readonly #onlooker: Onlooker;
   readonly #instances = new Map<Host, Instance>();
-  /** With a shared journal, the one that was elected to act. */
-  #elected?: Host;
 
   constructor(world: World, onlooker: Onlooker) {
     this.#world = world;
     this.#onlooker = onlooker;
-    const { instances } = world.setup;
-    const shared = instances === "shared" ? new Disk(world.timeline) : undefined;
-    const names = instances === "one" ? ["splitguard"] : ["splitguard-1", "splitguard-2"];
-    this.hosts = names.map((name) => new Host(name, shared ?? new Disk(world.timeline), world));
-    this.#elected = shared && this.hosts[0];
+    const { instances, replication } = world.setup;
+    const count = instances === "one" ? 1 : instances === "shared" ? replication.instances : 2;
+    const names = Array.from({ length: count }, (_, index) => (count > 1 ? `splitguard-${index + 1}` : "splitguard"));
+    this.hosts = names.map((name) => new Host(name, new Disk(world.timeline), world));
     for (const host of this.hosts) this.#start(host);
   }
 
+  /** Those that serve requests. */
   get running(): Instance[] {
-    return [...this.#instances.values()].filter(({ process }) => process.state === "running");
+    return [...this.#instances.values()].filter(({ process, serves }) => serves && process.state === "running");
+  }
+
+  actingOn(cluster: string): Instance[] {
+    return this.running.filter(({ watchdog }) => watchdog.actsOn(cluster));
   }
 
   crash(host: Host, forMs: number, losesJournal: boolean): void {
@@ -33,13 +36,20 @@ export class Deployment {
     if (!instance || instance.process.state === "dead") return;
     const { timeline } = this.#world;
     instance.kill();
-    if (losesJournal && !this.#elected) host.disk = new Disk(timeline);
-    this.#electLater();
+    if (losesJournal) host.disk = new Disk(timeline);
     timeline.after(forMs, () => {
       timeline.note(host.name, "starts");
       this.#start(host);
-      this.#electLater();
     });
+  }
+
+  /** As by SIGTERM. */
+  async stop(host: Host, forMs: number): Promise<void> {
+    const instance = this.running.find(({ process }) => process.host === host);
+    await instance?.stop();
+    if (instance?.process.state !== "running") return;
+    this.#world.timeline.note(host.name, "has stopped");
+    this.crash(host, forMs, false);
   }
 
   freeze(host: Host, forMs: number): void {
@@ -47,41 +57,18 @@ export class Deployment {
     if (process?.state !== "running") return;
     const { timeline } = this.#world;
     process.freeze();
-    this.#electLater();
     timeline.after(forMs, () => {
       if (process.state === "frozen") timeline.note(host.name, "wakes");
       process.thaw();
-      this.#electLater();
+      this.onWake();
     });
-  }
-
-  /** Each instance hears of it in its own time, so for a while both act, or neither. */
-  elect(host: Host): void {
-    if (!this.#elected) return;
-    const { timeline, random } = this.#world;
-    timeline.note(host.name, "is elected to act");
-    this.#elected = host;
-    for (const instance of this.#instances.values()) {
-      instance.process.after(random.between(1, 1200), () => {
-        instance.acts = this.#elected === instance.process.host;
-      });
-    }
   }
 
   close(): void {
     for (const instance of this.#instances.values()) instance.kill();
   }
 
-  #electLater(): void {
-    const { timeline, random } = this.#world;
-    if (!this.#elected) return;
-    timeline.after(random.between(200, 1500), () => {
-      const hosts = this.running.map(({ process }) => process.host);
-      if (hosts[0] && !hosts.some((host) => host === this.#elected)) this.elect(hosts[0]);
-    });
-  }
-
   #start(host: Host): void {
-    this.#instances.set(host, new Instance(host, this.#world, this.#onlooker, (this.#elected ?? host) === host));
+    this.#instances.set(host, new Instance(host, this.#world, this.#onlooker));
   }
 }

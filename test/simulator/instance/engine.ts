@@ -232,7 +232,7 @@ export function simulatedFirewall(process: Process, onlooker: Onlooker): FenceLa
       await run(target, "firewall", (act) => {
         onlooker.fencing(act, undefined);
         act.shard.change(act.server, `IS FIREWALLED, by ${host.name}`, () => {
-          act.server.firewall = host.disk;
+          act.server.firewall = host.journal;
         });
       });
       return "no client gets through";

@@ -9,6 +9,9 @@ export class Host {
   disk: Disk;
   readonly slow: Spell;
   readonly cutFromStore: Spell;
+  readonly cutFromCommons: Spell;
+  /** Between this host and the shared etcd, some requests, replies and events are lost. */
+  readonly lossy: Spell;
   readonly watchSilent: Spell;
   /** An etcd member that was paused answers from the past. */
   readonly staleReads: Spell;
@@ -25,10 +28,22 @@ export class Host {
     this.#world = world;
     this.slow = new Spell(world.timeline);
     this.cutFromStore = new Spell(world.timeline);
+    this.cutFromCommons = new Spell(world.timeline);
+    this.lossy = new Spell(world.timeline);
     this.watchSilent = new Spell(world.timeline);
     this.staleReads = new Spell(world.timeline);
     this.copyFails = new Spell(world.timeline);
     this.misrouted = new Spell(world.timeline);
+  }
+
+  /** Stands for the journal that this host works from: its own, or the one that all share. */
+  get journal(): object {
+    return this.#world.setup.instances === "shared" ? this.#world.commons : this.disk;
+  }
+
+  get reachesCommons(): boolean {
+    const { commons, setup } = this.#world;
+    return !commons.noQuorum.on && !this.cutFromCommons.on && !(setup.replication.sameEtcd && this.cutFromStore.on);
   }
 
   /** A server's own address stands for all its addresses. */

@@ -1,14 +1,17 @@
 import { PatroniAuthority } from "../../../src/authorities/patroni/authority.ts";
+import type { Journal } from "../../../src/incidents/journal.ts";
 import type { FleetLayout } from "../../../src/observe/fleet.ts";
 import { SQL_LAYER } from "../../../src/playbooks/context.ts";
 import { ReconcilePlaybook } from "../../../src/playbooks/reconcile/playbook.ts";
+import { Replica } from "../../../src/replication/replica.ts";
 import type { Runtime } from "../../../src/runtime.ts";
 import type { Log } from "../../../src/support/log.ts";
 import { assembleWatchdog, type Watchdog } from "../../../src/watchdog.ts";
-import type { World } from "../world/world.ts";
+import { PREFIX, type World } from "../world/world.ts";
 import { simulatedEngine, simulatedFirewall } from "./engine.ts";
+import { simulatedEtcd } from "./etcd-client.ts";
 import type { Host } from "./host.ts";
-import { OwnJournal, SharedJournal } from "./journal.ts";
+import { OwnJournal, overlook } from "./journal.ts";
 import type { Onlooker } from "./onlooker.ts";
 import { Process } from "./process.ts";
 import { simulatedAgents, simulatedStore } from "./store.ts";
@@ -19,51 +22,74 @@ const RECOVERY = { rebuild_after: 1000, timeout: 30_000 };
 const LOGINS = { evidence: { user: "evidence" } };
 const APPROVALS = { expire_after: 600_000, required: { fence: 1, release: 1, rebuild: 1, replay: 1 } };
 
-/** The real watchdog, started as `serve` starts it, on simulated ports. */
+/** The real watchdog and replica, started and stopped as `serve` does it, on simulated ports. */
 export class Instance {
   readonly process: Process;
-  readonly watchdog: Watchdog;
-  /** What this instance believes: the news of a handover takes a while. */
-  acts: boolean;
+  /** There is one from the time when it first `serves`. */
+  watchdog!: Watchdog;
+  serves = false;
+  readonly #replica?: Replica;
+  #reconciler?: ReconcilePlaybook;
 
-  constructor(host: Host, world: World, onlooker: Onlooker, acts: boolean) {
+  constructor(host: Host, world: World, onlooker: Onlooker) {
     const process = new Process(host, world);
     const { setup, random } = world;
-    const layers = [SQL_LAYER, ...(setup.firewall ? [simulatedFirewall(process, onlooker)] : [])] as const;
+    const [folder, log] = [new OwnJournal(process), logOf(process, onlooker)];
     this.process = process;
-    this.acts = acts;
-    this.watchdog = assembleWatchdog({
-      layout: layoutOf(process, onlooker),
-      journal: new (setup.instances === "shared" ? SharedJournal : OwnJournal)(process, onlooker),
-      clock: process,
-      log: logOf(process, onlooker),
-      randomHex: () => random.hex(),
-      policy: () => setup.policy,
-      approvals: () => APPROVALS,
-      layersFor: () => layers,
-      actsOn: () => this.acts,
-      reconciler: () => reconciler,
-      onRefusal() {},
-    });
-    const config = { instance: host.name, data_dir: adoptTasks(process, onlooker), recovery: RECOVERY };
-    const reconciler = setup.reconciles
-      ? new ReconcilePlaybook({ ...this.watchdog, config } as unknown as Runtime)
-      : undefined;
-    void this.#start();
+    if (setup.instances === "shared") {
+      const settings = { etcd: [], prefix: PREFIX, lease_ttl: setup.replication.leaseTtlMs };
+      const ports = { etcd: simulatedEtcd(process, onlooker), clock: process, uniqueId: () => random.hex() };
+      this.#replica = new Replica(settings, host.name, folder, log, ports);
+    }
+    void this.#start(this.#replica?.journal ?? folder, log, onlooker);
+  }
+
+  async stop(): Promise<void> {
+    this.serves = false;
+    await this.watchdog.runner.stop();
+    await this.#reconciler?.stop();
+    await this.#replica?.stop();
+    await this.watchdog.journal.close();
   }
 
   kill(): void {
     this.process.kill();
-    void this.watchdog.runner.stop();
-    this.watchdog.fleet.close();
+    void this.watchdog?.runner.stop();
+    this.watchdog?.fleet.close();
   }
 
-  async #start(): Promise<void> {
-    const { fleet, runner } = this.watchdog;
+  async #start(journal: Journal, log: Log, onlooker: Onlooker): Promise<void> {
+    const { process } = this;
+    const { setup, random } = process.world;
+    const replica = this.#replica;
+    const dead = () => process.state === "dead";
+    if (replica) await replica.prepare();
+    if (dead()) return;
+    const layers = [SQL_LAYER, ...(setup.firewall ? [simulatedFirewall(process, onlooker)] : [])] as const;
+    this.watchdog = assembleWatchdog({
+      layout: { ...layoutOf(process, onlooker), watches: replica?.watches.bind(replica) },
+      journal: overlook(journal, process, onlooker),
+      clock: process,
+      log,
+      randomHex: () => random.hex(),
+      policy: () => setup.policy,
+      approvals: () => APPROVALS,
+      layersFor: () => layers,
+      actsOn: (cluster) => replica?.actsOn(cluster) ?? true,
+      reconciler: () => this.#reconciler,
+      onRefusal() {},
+    });
+    const config = { instance: process.host.name, data_dir: adoptTasks(process, onlooker), recovery: RECOVERY };
+    const runtime = { ...this.watchdog, config, registry: {} } as unknown as Runtime;
+    const { fleet, runner, book } = runtime;
+    if (setup.reconciles) this.#reconciler = new ReconcilePlaybook(runtime);
+    book.on("event", (incident, event) => dead() || onlooker.announced(process, incident, event));
+    this.serves = true;
     await fleet.discover();
-    if (this.process.state === "dead") return;
+    if (dead() || !this.serves) return;
     fleet.start();
     runner.start();
+    await replica?.start(runtime);
   }
 }
 
@@ -84,9 +110,9 @@ function layoutOf(process: Process, onlooker: Onlooker): FleetLayout {
 
 function logOf(process: Process, onlooker: Onlooker): Log {
   const { timeline } = process.world;
-  const write = (fields: { cluster?: string; error?: string }, message: string) => {
+  const write = (fields: { cluster?: string; error?: string }, message = String(fields)) => {
     if (process.state === "dead") return;
-    if (timeline.trace) timeline.note(process.host.name, `${fields.cluster}: "${message}"`);
+    if (timeline.trace) timeline.note(process.host.name, `${fields.cluster ? `${fields.cluster}: ` : ""}"${message}"`);
     if (message === "a pass failed") onlooker.failed(process, `${message}: ${fields.error}`);
   };
   return { debug: write, info: write, warn: write, error: write } as unknown as Log;

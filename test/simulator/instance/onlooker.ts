@@ -1,5 +1,5 @@
 import type { StoreAnswer } from "../../../src/authorities/patroni/store.ts";
-import type { Incident } from "../../../src/core/incident.ts";
+import type { Incident, IncidentEvent } from "../../../src/core/incident.ts";
 import type { FenceMarker } from "../../../src/core/snapshot.ts";
 import type { Log, Server } from "../world/server.ts";
 import type { Shard } from "../world/shard.ts";
@@ -34,6 +34,11 @@ export interface Onlooker {
   /** A verified copy of this log now exists. */
   copied(log: Log): void;
   rebuilding(act: Act): void;
-  journalled(process: Process, before: Incident | undefined, after: Incident): void;
+  /** `again`: the change is made anew, to a version that another instance wrote. */
+  journalled(process: Process, before: Incident | undefined, after: Incident, again: boolean): void;
+  /** An event was written, and is now passed on to people. */
+  announced(process: Process, incident: Incident, event: IncidentEvent): void;
+  /** A call to the shared etcd failed, or found it wiped or restored. */
+  cutOff(process: Process): void;
   failed(process: Process, message: string): void;
 }

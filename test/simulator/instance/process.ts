@@ -10,6 +10,8 @@ export interface Call<T> {
   readonly timeoutMs: number;
   /** False when the request is lost, so that the caller waits out its deadline. */
   arrives(): boolean;
+  /** False when the answer is lost. */
+  returns?(): boolean;
   /** What happens at the far end. */
   serve(issuedAtMs: number): T;
   /** The caller has the answer. */
@@ -94,7 +96,7 @@ export class Process implements Clock {
         }
         if (call.step) this.host.stepTaken(call.step);
         const backMs = this.host.answerDelayMs();
-        if (backMs > leftMs) answer(leftMs, () => reject(TIMED_OUT));
+        if (backMs > leftMs || call.returns?.() === false) answer(leftMs, () => reject(TIMED_OUT));
         else answer(backMs, settle);
       });
     });

@@ -51,8 +51,9 @@ export function simulatedAgents(process: Process, onlooker: Onlooker): Agents {
   const { host, world } = process;
   const byUrl = new Map(world.shards.flatMap((shard) => shard.agents.map((agent) => [agent.apiUrl, { shard, agent }])));
   const find = (apiUrl: string) => byUrl.get(apiUrl) as NonNullable<ReturnType<typeof byUrl.get>>;
-  const ask = <T>(agent: Agent, serve: (issuedAtMs: number) => T) =>
+  const ask = <T>(agent: Agent, serve: (issuedAtMs: number) => T, step?: string) =>
     process.call({
+      step,
       timeoutMs: AGENT_TIMEOUT_MS,
       arrives: () => host.reaches(agent.server) && agent.state !== "frozen",
       serve(issuedAtMs) {
@@ -68,12 +69,22 @@ export function simulatedAgents(process: Process, onlooker: Onlooker): Agents {
     reinitialize(apiUrl) {
       const { shard, agent } = find(apiUrl);
       const { server } = agent;
-      return ask(agent, (issuedAtMs) => {
-        const { holder } = shard;
-        if (!holder?.isPrimary || holder === server) throw new Failure("Patroni answered 503");
-        onlooker.rebuilding({ process, shard, server, issuedAtMs });
-        shard.change(server, `is rebuilt by ${host.name}`, () => server.copyFrom(holder));
-      });
+      return ask(
+        agent,
+        (issuedAtMs) => {
+          const { holder } = shard;
+          if (!holder?.isPrimary || holder === server) throw new Failure("Patroni answered 503");
+          onlooker.rebuilding({ process, shard, server, issuedAtMs });
+          const rebuild = () => shard.change(server, `is rebuilt by ${host.name}`, () => server.copyFrom(holder));
+          // An agent that is slow to begin leaves the node looking as if nobody had asked.
+          if (shard.rewinds) return rebuild();
+          world.timeline.note(host.name, `orders the rebuild of ${shard.name}/${server.name}`);
+          world.timeline.after(world.random.between(1, 8000), () => {
+            if (shard.holder === holder && holder.isPrimary && server.up && server.role === "standby") rebuild();
+          });
+        },
+        "rebuild",
+      );
     },
     close() {},
   };

@@ -123,7 +123,7 @@ export class Agent {
     if (!holder.isPrimary || holder.isolated.on) return;
     if (commitsOnlyIn(server, holder) === 0) {
       if (server.source !== holder) this.#do(`follows ${holder.name}`, () => Object.assign(server, { source: holder }));
-    } else if (!server.fenced && !holder.fenced) {
+    } else if (this.#shard.rewinds && !server.fenced && !holder.fenced) {
       // A fence locks the agent out, so it cannot see that a rewind is needed.
       this.#do(`is rewound, and loses ${commitsOnlyIn(server, holder)} commits`, () => server.copyFrom(holder));
     }

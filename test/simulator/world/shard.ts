@@ -14,6 +14,8 @@ export interface ShardSetup {
   readonly failsafe: boolean;
   /** Every standby is tagged nofailover. */
   readonly noCandidate?: boolean;
+  /** No rewind works, so a node that diverged must be rebuilt. */
+  readonly noRewind?: boolean;
   /** The config also lists an unrelated primary, or a second address of the first node. */
   readonly listed?: "stranger" | "alias";
 }
@@ -26,6 +28,7 @@ export class Shard {
   readonly random: Random;
   readonly lineage: string;
   readonly failsafeMode: boolean;
+  readonly rewinds: boolean;
   readonly agents: Agent[];
   readonly servers: Server[];
   readonly stranger?: Server;
@@ -49,6 +52,7 @@ export class Shard {
     this.random = random;
     this.lineage = `system of ${name}`;
     this.failsafeMode = setup.failsafe;
+    this.rewinds = !setup.noRewind;
     const root = { from: 0 };
     const ownSetting = random.pick([null, "auto_explain"]);
     const server = (node: string, lineage: string) => new Server(name, node, lineage, root, ownSetting, timeline);

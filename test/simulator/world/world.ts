@@ -3,15 +3,20 @@ import type { Policy } from "../../../src/playbooks/context.ts";
 import type { Random } from "../random.ts";
 import { Spell, type Timeline } from "../timeline.ts";
 import { Etcd } from "./etcd.ts";
+import { Gateway } from "./gateway.ts";
 import { Shard, type ShardSetup } from "./shard.ts";
+
+export const PREFIX = "/splitguard/";
 
 /** What is fixed for one schedule. */
 export interface Setup {
   readonly shards: readonly ShardSetup[];
   readonly mode: Mode;
   readonly policy: Policy;
-  /** `separate`: each has its own journal and acts. `shared`: one journal, and one of them acts. */
+  /** `separate`: each has its own journal and acts. `shared`: they coordinate through etcd. */
   readonly instances: "one" | "separate" | "shared";
+  /** For `shared`. With `sameEtcd`, whatever befalls Patroni's etcd befalls theirs. */
+  readonly replication: { readonly instances: number; readonly leaseTtlMs: number; readonly sameEtcd: boolean };
   /** A second fence layer, which shuts out the clients alone or splitguard as well. */
   readonly firewall?: "clients" | "everyone";
   /** The reconcile playbook follows each fence. */
@@ -26,7 +31,11 @@ export class World {
   readonly setup: Setup;
   readonly timeline: Timeline;
   readonly random: Random;
+  /** Patroni's. */
   readonly etcd: Etcd;
+  /** The etcd that instances share. */
+  readonly commons: Etcd;
+  readonly gateway: Gateway;
   readonly shards: Shard[];
   readonly firewallBroken: Spell;
 
@@ -35,6 +44,8 @@ export class World {
     this.timeline = timeline;
     this.random = random;
     this.etcd = new Etcd(timeline);
+    this.commons = new Etcd(timeline);
+    this.gateway = new Gateway(this.commons);
     this.shards = setup.shards.map((shard, index) => new Shard(`s${index + 1}`, shard, this.etcd, timeline, random));
     this.firewallBroken = new Spell(timeline);
   }
