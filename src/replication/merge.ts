@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util";
-import type { Hold, Incident, Plan } from "../core/incident.ts";
+import type { Hold, Incident, IncidentEvent, Plan } from "../core/incident.ts";
 import { INCIDENTS } from "../incidents/book.ts";
 import { HOLDS } from "../incidents/holds.ts";
 
@@ -22,6 +22,25 @@ export function mergeDocuments(collection: string, base: unknown, ours: unknown,
   return ours;
 }
 
+/** Whether our incident's last event is missing from theirs. One that has ended may have been deleted there. */
+export function isAhead(collection: string, ours: unknown, theirs: unknown): boolean {
+  if (collection !== INCIDENTS) return false;
+  const [{ events, outcome }, other] = [ours as Incident, theirs as Incident | undefined];
+  const last = events.at(-1);
+  return last !== undefined && (other ? !other.events.some((event) => isSameEvent(event, last)) : !outcome);
+}
+
+function isSameEvent(a: IncidentEvent, b: IncidentEvent): boolean {
+  return a.at === b.at && isSameDocument(a, b);
+}
+
+/** The first knows of the second's plan, and has gone on to one that the second never saw. */
+function hasReplacedPlan(first: Incident, second: Incident): boolean {
+  const knows = ({ events }: Incident, { plan }: Incident) =>
+    plan !== undefined && events.some(({ message }) => message.includes(`plan ${plan.id}`));
+  return knows(first, second) && !knows(second, first);
+}
+
 function mergeIncidents(base: Incident | undefined, ours: Incident, theirs: Incident): Incident {
   const lastEventAt = ({ events }: Incident) => events.at(-1)?.at ?? "";
   const [later, earlier] = lastEventAt(ours) >= lastEventAt(theirs) ? [ours, theirs] : [theirs, ours];
@@ -32,6 +51,8 @@ function mergeIncidents(base: Incident | undefined, ours: Incident, theirs: Inci
 
   const { plan } = later;
   if (plan && plan.id === earlier.plan?.id && progressOf(earlier.plan) > progressOf(plan)) merged.plan = earlier.plan;
+  if (plan && progressOf(plan) < 2 && plan.id !== earlier.plan?.id && hasReplacedPlan(earlier, later))
+    merged.plan = earlier.plan;
   const started = earlier.reconciliation?.started_plan;
   if (merged.reconciliation && started !== undefined && started === merged.plan?.id)
     merged.reconciliation = { ...merged.reconciliation, started_plan: started };

@@ -5,7 +5,7 @@ import { AUTHORITIES } from "../observe/fleet.ts";
 import { ROSTERS } from "../observe/roster.ts";
 import { messageOf } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
-import { isSameDocument, mergeDocuments } from "./merge.ts";
+import { isAhead, isSameDocument, mergeDocuments } from "./merge.ts";
 import { Mirror } from "./mirror.ts";
 import type { ReplicaPorts } from "./ports.ts";
 import type { Witness } from "./witness.ts";
@@ -127,15 +127,20 @@ export class SharedJournal implements Journal {
       const { epoch, writes, witness } = this.#mirror;
       // An etcd that is new to us, or lost its data, gets the whole folder rather than emptying it. Nothing here
       // waits for the disk or the upload: with a large journal, that would cost this instance its clusters.
-      if (epoch !== this.#epoch) {
+      if (readAll) {
         for (const path of this.#localPaths()) {
+          const [ours, theirs] = [this.#ours(path), this.#mirror.get(path)];
+          // After a restart the folder's incidents may be newer than its note of how far etcd had come.
+          const differs =
+            epoch === this.#epoch
+              ? !this.all(UNSHARED).has(path) && isAhead(splitPath(path)[0], ours, theirs)
+              : !isSameDocument(ours, theirs);
           // A base from the old epoch would make a version that was rolled back look like a change.
-          const differs = !isSameDocument(this.#ours(path), this.#mirror.get(path));
           if (differs) void this.#local.update<Unshared>(UNSHARED, path, () => true);
         }
         this.#epoch = epoch;
+        for (const path of new Set([...this.#localPaths(), ...this.#mirror.paths()])) this.#adopt(path);
       }
-      if (readAll) for (const path of new Set([...this.#localPaths(), ...this.#mirror.paths()])) this.#adopt(path);
       // Until the upload is over, a restart must compare again: the marks may not have reached the disk.
       if (epoch === this.all(EPOCH).get(EPOCH) || this.all(UNSHARED).size === 0) {
         for (const [key, value] of Object.entries({ [EPOCH]: epoch, [WRITES]: writes, [WITNESS]: witness }))

@@ -94,6 +94,16 @@ test.each([
   for (const merged of merge(waiting)) expect(merged).toEqual(approvedLate);
 });
 
+test.each([
+  ["a known base", true],
+  ["no base", false],
+])("with %s, a late approval does not bring back a fence plan that was replaced", (_, known) => {
+  const proposed = { plan: { id: "f", kind: "fence", status: "waiting" }, events: [event(0, "waits as plan f")] };
+  const lifted = then(proposed, event(1, "fence-lifted"), "", { plan: { id: "g", kind: "fence", status: "rejected" } });
+  const late = then(proposed, event(2, "approved"), "approved");
+  expect(mergeDocuments("incidents", known ? proposed : undefined, late, lifted).plan).toEqual(lifted.plan);
+});
+
 test("an old folder does not end a hold that is in force", () => {
   const [old, present] = [{ until: "2026-01-01T00:00:00.000Z" }, { until: "2027-01-01T00:00:00.000Z" }];
   expect(mergeDocuments("holds", undefined, old, present)).toBe(present);
@@ -169,6 +179,18 @@ test.each(["runs on", "restarts"])(
     expect(other.all("incidents").get("i").reconciliation.started_plan).toBe("p");
   },
 );
+
+test("a restart keeps what was written after the last poll, if etcd has lost it", async () => {
+  const { journal, client, folder } = await openUnwatched();
+  await journal.update("incidents", "i", () => waiting);
+  await journal.sync();
+  const snapshot = await etcd.snapshot();
+  await journal.update("incidents", "i", () => started);
+  client.close();
+  await etcd.restore(snapshot);
+  await openJournal(folder);
+  expect(folder.all("incidents").get("i")).toEqual(started);
+});
 
 test("history that etcd has compacted is not taken for a restore", async () => {
   const { journal } = await openUnwatched();

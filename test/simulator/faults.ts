@@ -58,7 +58,9 @@ function breakStore({ world, records }: Strike, change: () => void): void {
 /** A wipe or a restore takes etcd down for a moment. */
 function resetCommons({ world, records }: Strike, how: "wipe" | "restore"): void {
   const { commons, random, timeline } = world;
-  commons.loseQuorum(random.between(1, 1500));
+  const downMs = random.between(600, 1500);
+  commons.stopped.cast(downMs);
+  commons.loseQuorum(downMs);
   if (how === "wipe") commons.wipe(commons.identity);
   else commons.restore(random.between(1, random.pick([2, 8])));
   records.commonsResetAtMs = Math.max(timeline.nowMs, commons.noQuorum.untilMs);

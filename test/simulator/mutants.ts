@@ -149,7 +149,13 @@ export const MUTANTS: readonly Mutant[] = [
   },
   {
     invariant: "runs-once",
-    flaw: "forgets a rebuild when etcd is restored",
+    flaw: "does not record that a rebuild has begun",
+    edits: [["src/playbooks/reconcile/playbook.ts", "record.started_plan = plan.id;", ""]],
+    scenario: "approvals",
+  },
+  {
+    invariant: "converges",
+    flaw: "takes a restored etcd at its word",
     edits: [["src/replication/shared-journal.ts", "if (differs)", "if (false)"]],
     scenario: "approvals",
   },

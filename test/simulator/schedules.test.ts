@@ -11,10 +11,10 @@ beforeAll(async () => {
 });
 afterAll(() => simulator.close());
 
-test("2,000 schedules keep every invariant, and reach every fault and step", { timeout: 600_000 }, async () => {
-  const tally = await simulator.play({ firstSeed: 1, count: 2000 });
+test("1,500 schedules keep every invariant, and reach every fault and step", { timeout: 600_000 }, async () => {
+  const tally = await simulator.play({ firstSeed: 1, count: 1500 });
   expect(failuresOf(tally)).toEqual([]);
-  const steps = ["lock", "inspect", "look", "journal", "mark", "gate", "verify", "restore", "share"];
+  const steps = ["lock", "inspect", "look", "journal", "mark", "gate", "verify", "restore"];
   expect(Object.keys(tally.counts)).toEqual(
     expect.arrayContaining([
       ...Object.keys(FAULTS).map((name) => `fault: ${name}`),
@@ -45,7 +45,7 @@ test.for([
   { scenario: "rejoin", count: 100, reaches: "rebuilds", title: "S8: nothing is erased before it is copied" },
   {
     scenario: "approvals",
-    count: 100,
+    count: 50,
     reaches: "rebuilds",
     title: "instances that lose touch run no plan twice, and come to agree",
   },

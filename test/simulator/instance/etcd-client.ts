@@ -15,6 +15,7 @@ export function simulatedEtcd(process: Process, onlooker: Onlooker): ReplicaPort
   let closed = false;
 
   const serve = (path: string, body: unknown) => {
+    if (commons.stopped.on) throw REFUSED;
     try {
       return gateway.serve(path, body);
     } catch (error) {
@@ -36,7 +37,7 @@ export function simulatedEtcd(process: Process, onlooker: Onlooker): ReplicaPort
     if (closed) throw REFUSED;
     const dueAtMs = timeline.nowMs + timeoutMs;
     const arrives = () => {
-      if (!host.reachesCommons) return false;
+      if (!host.reachesCommons) return commons.stopped.on;
       if (!lost()) return true;
       // It is held up on its way, and takes effect after its sender has given up.
       if (random.chance(0.5)) serveLate(path, body);

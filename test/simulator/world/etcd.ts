@@ -23,6 +23,8 @@ export class Etcd {
   /** How often it was wiped or restored. */
   resets = 0;
   readonly noQuorum: Spell;
+  /** Its members are down, and refuse connections. */
+  readonly stopped: Spell;
   readonly #timeline: Timeline;
   readonly #followers: ((keys: string[]) => void)[] = [];
   #keys = new Map<string, Entry>();
@@ -35,6 +37,7 @@ export class Etcd {
 
   constructor(timeline: Timeline) {
     this.#timeline = timeline;
+    this.stopped = new Spell(timeline);
     this.noQuorum = new Spell(timeline);
   }
 
