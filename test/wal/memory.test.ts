@@ -1,7 +1,7 @@
 import { afterAll, expect, test } from "vitest";
 import { Lab } from "../../lab/index.ts";
 import { postgresRecovery } from "../../src/recovery/postgres/index.ts";
-import { startPair } from "./support.ts";
+import { extract, startPair } from "./support.ts";
 
 const lab = new Lab();
 afterAll(() => lab.stop());
@@ -28,6 +28,24 @@ test("rows stay exact once the tuples that were taken from page images no longer
   };
   await postgresRecovery.extract(pair.bundleDir, { transaction, gap: (gap) => gaps.push(gap) }, () => {});
   expect([ids.size, gaps]).toEqual([100_000, []]);
+});
+
+test("long rows that stay in the log are exact through a chain of updates", async () => {
+  const pair = await startPair(lab, {}, async (loser) => {
+    await loser.query("CREATE TABLE t (head text, n int, tail text) WITH (fillfactor = 10)");
+    await loser.query("INSERT INTO t VALUES (repeat('h', 400), 0, repeat('t', 400)); CHECKPOINT");
+  });
+  await pair.split();
+  // This logs the page, so the updates log only the bytes that they change.
+  await pair.loser.query("SELECT FROM t FOR UPDATE");
+  for (let n = 1; n <= 3; n++) await pair.loser.query(`UPDATE t SET n = ${n}`);
+  await pair.preserve();
+  await pair.stop();
+
+  const row = (n: number) => ({ head: "h".repeat(400), n: `${n}`, tail: "t".repeat(400) });
+  expect((await extract(pair.bundleDir)).rows).toEqual(
+    [1, 2, 3].map((n) => ({ table: "t", op: "update", before: row(n - 1), after: row(n) })),
+  );
 });
 
 test("rows stay exact once their tuples and page lists no longer fit in memory", async () => {

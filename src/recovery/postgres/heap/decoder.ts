@@ -160,16 +160,7 @@ export class HeapDecoder {
     if (flags & PREFIX_FROM_OLD) at += 2;
     const suffix = flags & SUFFIX_FROM_OLD ? bytes.readUInt16LE(at) : 0;
     if (flags & SUFFIX_FROM_OLD) at += 2;
-    const old = tape.read(before);
-    const oldData = dataStart(old, 0);
-    const newData = dataStart(bytes, at);
-    if (prefix + suffix > old.length - oldData) return 0;
-    const after = tape.begin(end - at + prefix + suffix);
-    tape.append(bytes, at, newData);
-    tape.append(old, oldData, oldData + prefix);
-    tape.append(bytes, newData, end);
-    tape.append(old, old.length - suffix, old.length);
-    return after;
+    return tape.patch(before, prefix, suffix, bytes, at, end);
   }
 
   /** VACUUM and ANALYZE overwrite catalog tuples, and a later update may borrow those bytes. */

@@ -5,12 +5,17 @@ import { join } from "node:path";
 import type { WalLog } from "../wal/log.ts";
 import { LogBytes } from "../wal/log-bytes.ts";
 import type { WalRecord } from "../wal/record.ts";
+import { dataStart } from "./tuple.ts";
 
 const CHUNK_BYTES = 1 << 20;
 const CHUNKS_IN_MEMORY = 32;
 const LENGTH_BYTES = 4;
-/** An entry with a negative length holds only the position of a record and an offset into it. */
-const LINK_BYTES = 12;
+/**
+ * An entry with a negative length is a link: a record's position, a tuple's offset in it, and where its data starts.
+ * With the length PATCH it holds a link's ref, the ref of the changed bytes, and the sizes of a prefix and a suffix.
+ */
+const LINK_BYTES = 20;
+const PATCH = -1;
 const LINKED_FROM_BYTES = 512;
 const READ_AHEAD_BYTES = 2048;
 
@@ -61,6 +66,8 @@ export class Tape {
   #chunk = Buffer.alloc(0);
   #chunkAt = 0;
   #used = 0;
+  /** An update's new tuple is read right after the old one that it is made from. */
+  #lastLink?: { ref: Ref; tuple: Buffer };
 
   constructor(source: WalLog | Tape) {
     this.#log = source instanceof Tape ? source.#log : new LogBytes(source);
@@ -80,12 +87,7 @@ export class Tape {
   }
 
   append(source: Buffer, from: number, to: number): void {
-    const chunk = this.#chunk;
-    let used = this.#used;
-    // A call into the runtime costs more than copying a short run by hand.
-    if (to - from > 128) source.copy(chunk, used, from, to);
-    else for (let i = from; i < to; i++) chunk[used++] = source[i] as number;
-    this.#used += to - from;
+    this.#used = copy(this.#chunk, this.#used, source, from, to);
   }
 
   write(source: Buffer, from = 0, to = source.length): Ref {
@@ -102,20 +104,59 @@ export class Tape {
     return Array.from(new Float64Array(new Uint8Array(this.read(ref)).buffer));
   }
 
-  /** Keeps part of a record. A long part stays in the log, and only its place is written down. */
+  /** Keeps a tuple of a record. A long one stays in the log, and only its place is written down. */
   keep(record: WalRecord, from: number, to: number): Ref {
     if (to - from < LINKED_FROM_BYTES) return this.write(record.bytes, from, to);
-    return this.#link(record.lsn, from - record.at, to - from);
+    const ref = this.#beginLink(from - to);
+    const at = this.#used - LINK_BYTES;
+    this.#chunk.writeDoubleLE(record.lsn, at);
+    this.#chunk.writeUInt32LE(from - record.at, at + 8);
+    this.#chunk.writeInt32LE(dataStart(record.bytes, from) - from, at + 12);
+    return ref;
+  }
+
+  /**
+   * The tuple whose data begins and ends like that of `before`, and is otherwise in `bytes`; 0 if `before` is too short.
+   * One that is made from a link stays a link, so that the log is read once for both.
+   */
+  patch(before: Ref, prefix: number, suffix: number, bytes: Buffer, from: number, to: number): Ref {
+    const head = this.#head(before);
+    const length = head.readInt32LE(0);
+    if (length < PATCH) {
+      if (prefix + suffix > -length - head.readInt32LE(LENGTH_BYTES + 12)) return 0;
+      const changed = this.write(bytes, from, to);
+      const ref = this.#beginLink(PATCH);
+      const at = this.#used - LINK_BYTES;
+      this.#chunk.writeDoubleLE(before, at);
+      this.#chunk.writeDoubleLE(changed, at + 8);
+      this.#chunk.writeUInt16LE(prefix, at + 16);
+      this.#chunk.writeUInt16LE(suffix, at + 18);
+      return ref;
+    }
+    const old = this.read(before);
+    if (prefix + suffix > old.length - dataStart(old, 0)) return 0;
+    const ref = this.begin(to - from + prefix + suffix);
+    this.#used = splice(this.#chunk, this.#used, old, prefix, suffix, bytes, from, to);
+    return ref;
   }
 
   /** The result stays valid. */
   read(ref: Ref): Buffer {
     const chunk = this.#chunks.inMemory[Math.floor(ref / CHUNK_BYTES)];
-    const bytes = chunk ?? this.#chunks.readEvicted(ref - LENGTH_BYTES, LENGTH_BYTES + LINK_BYTES);
+    const bytes = chunk ?? this.#head(ref);
     const at = chunk ? ref & (CHUNK_BYTES - 1) : LENGTH_BYTES;
     const length = bytes.readInt32LE(at - LENGTH_BYTES);
-    if (length < 0) return this.#log.read(bytes.readDoubleLE(at), bytes.readUInt32LE(at + 8), -length);
-    return chunk ? chunk.subarray(at, at + length) : this.#chunks.readEvicted(ref, length);
+    if (length >= 0) return chunk ? chunk.subarray(at, at + length) : this.#chunks.readEvicted(ref, length);
+    if (length === PATCH) {
+      const [old, changed] = [this.read(bytes.readDoubleLE(at)), this.read(bytes.readDoubleLE(at + 8))];
+      const [prefix, suffix] = [bytes.readUInt16LE(at + 16), bytes.readUInt16LE(at + 18)];
+      const tuple = Buffer.allocUnsafe(changed.length + prefix + suffix);
+      splice(tuple, 0, old, prefix, suffix, changed, 0, changed.length);
+      return tuple;
+    }
+    if (this.#lastLink?.ref !== ref)
+      this.#lastLink = { ref, tuple: this.#log.read(bytes.readDoubleLE(at), bytes.readUInt32LE(at + 8), -length) };
+    return this.#lastLink.tuple;
   }
 
   close(): void {
@@ -123,13 +164,18 @@ export class Tape {
     this.#chunks.close();
   }
 
-  #link(lsn: number, offset: number, length: number): Ref {
+  #beginLink(length: number): Ref {
     const ref = this.begin(LINK_BYTES);
-    const at = this.#used;
-    this.#chunk.writeInt32LE(-length, at - LENGTH_BYTES);
-    this.#chunk.writeDoubleLE(lsn, at);
-    this.#used = this.#chunk.writeUInt32LE(offset, at + 8);
+    this.#chunk.writeInt32LE(length, this.#used - LENGTH_BYTES);
+    this.#used += LINK_BYTES;
     return ref;
+  }
+
+  /** An entry's length, and its link if it is one. */
+  #head(ref: Ref): Buffer {
+    const chunk = this.#chunks.inMemory[Math.floor(ref / CHUNK_BYTES)];
+    if (chunk) return chunk.subarray((ref & (CHUNK_BYTES - 1)) - LENGTH_BYTES);
+    return this.#chunks.readEvicted(ref - LENGTH_BYTES, LENGTH_BYTES + LINK_BYTES);
   }
 
   #addChunk(): void {
@@ -140,4 +186,29 @@ export class Tape {
     this.#chunkAt = index * CHUNK_BYTES;
     this.#used = 0;
   }
+}
+
+/** Returns where the copy ends. A call into the runtime costs more than copying a short run by hand. */
+function copy(target: Buffer, at: number, source: Buffer, from: number, to: number): number {
+  if (to - from > 128) source.copy(target, at, from, to);
+  else for (let i = from, next = at; i < to; i++) target[next++] = source[i] as number;
+  return at + to - from;
+}
+
+/** Writes the header in `changed`, the old data's prefix, the rest of `changed`, and the old data's suffix. */
+function splice(
+  target: Buffer,
+  at: number,
+  old: Buffer,
+  prefix: number,
+  suffix: number,
+  changed: Buffer,
+  from: number,
+  to: number,
+): number {
+  const [oldData, newData] = [dataStart(old, 0), dataStart(changed, from)];
+  let end = copy(target, at, changed, from, newData);
+  end = copy(target, end, old, oldData, oldData + prefix);
+  end = copy(target, end, changed, newData, to);
+  return copy(target, end, old, old.length - suffix, old.length);
 }
