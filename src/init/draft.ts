@@ -68,6 +68,10 @@ function tlsOf(path: string, ca: unknown, cert?: unknown, key?: unknown): Sectio
   return ca_file || cert_file ? { ca_file, cert_file, key_file } : undefined;
 }
 
+function skippingVerification(skips: boolean, tls: Section | undefined): Section | undefined {
+  return skips ? { ...tls, insecure_skip_verify: true } : tls;
+}
+
 function loginOf(user: unknown, secret: string): Section | undefined {
   return textOf(user) ? { user: textOf(user), password_file: `${SECRETS}/${secret}` } : undefined;
 }
@@ -93,7 +97,10 @@ function fromPatroni({ path, document, dynamic, store }: PatroniFile): Source {
   const restLogin = sectionOf(ctl.authentication ?? restapi.authentication);
   const rest_api = {
     login: loginOf(restLogin.username, "patroni.pw"),
-    tls: tlsOf(path, ctl.cacert ?? restapi.cafile, ctl.certfile, ctl.keyfile),
+    tls: skippingVerification(
+      isTrue(ctl.insecure),
+      tlsOf(path, ctl.cacert ?? restapi.cafile, ctl.certfile, ctl.keyfile),
+    ),
   };
   const postgresql = postgresqlOf(dynamic, document);
   const rootCertificate = sectionOf(sectionOf(postgresql.authentication).replication).sslrootcert;
@@ -106,7 +113,8 @@ function fromPatroni({ path, document, dynamic, store }: PatroniFile): Source {
               urls,
               token_file: textOf(section.token) && `${SECRETS}/consul.token`,
               datacenter: textOf(section.dc),
-              tls,
+              // Patroni checks Consul's certificate all the same when it is given an authority.
+              tls: skippingVerification(!isTrue(section.verify ?? true) && !section.cacert, tls),
             },
           }
         : { etcd: urls, login: loginOf(section.username, "etcd.pw"), tls }),

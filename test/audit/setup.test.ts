@@ -1,11 +1,13 @@
-import { readFileSync, statSync } from "node:fs";
+import { readFileSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { dump, load } from "js-yaml";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { answersOk, fetchJson, fetchText } from "../../lab/http.ts";
 import { ADMIN, Lab, repositoryDir, startEtcd, startLedger, startShard, waitFor } from "../../lab/index.ts";
 import { SPLITGUARD } from "../../lab/splitguard.ts";
+import { patroniFile } from "../../src/audit/files/patroni.ts";
 import { loadConfig } from "../../src/config/load.ts";
+import { sourceOf } from "../../src/init/draft.ts";
 
 const lab = new Lab();
 let shard;
@@ -108,6 +110,43 @@ test("lost grants are found, and provision mends them", async () => {
   expect(JSON.parse((await run(["init", "--json"])).stdout).ready).toBe(true);
 });
 
+test("a REST certificate that splitguard does not accept is found, and init follows ctl.insecure", async () => {
+  const original = readFileSync(standby.configFile, "utf8");
+  const settings = load(original);
+  const initWith = async (...args) => JSON.parse((await run(["init", "--json", ...args])).stdout);
+  const reloadWith = async (text, scheme) => {
+    writeFileSync(standby.configFile, text);
+    standby.agent.signal("SIGHUP");
+    await waitFor(`the REST API on ${scheme}`, async () =>
+      JSON.parse(await leader.api("/cluster")).members.some(
+        ({ name, api_url }) => name === standby.name && api_url.startsWith(`${scheme}:`),
+      ),
+    );
+  };
+  const restapi = { ...settings.restapi, certfile: settings.etcd3.cert, keyfile: settings.etcd3.key };
+  await reloadWith(dump({ ...settings, restapi, ctl: { insecure: true } }), "https");
+
+  const { ready, findings } = await initWith();
+  expect(ready).toBe(false);
+  expect(findings).toContainEqual(
+    expect.objectContaining({
+      subject: `${shard.scope}/${standby.name}`,
+      fix: expect.stringContaining("rest_api.tls"),
+    }),
+  );
+  await waitFor(
+    "a config that works",
+    async () => (await initWith(standby.configFile, "--force", "--config.file", "insecure.yml")).ready,
+  );
+  await reloadWith(original, "http");
+});
+
+test("init checks Consul's certificate exactly when Patroni does", () => {
+  const skips = (consul) =>
+    sourceOf(patroniFile("p.yml", { consul })).manager.consul.tls?.insecure_skip_verify === true;
+  expect([{}, { verify: false }, { verify: false, cacert: "ca.pem" }].map(skips)).toEqual([false, true, false]);
+});
+
 test("under serve it runs by itself, with metrics and waivers", async () => {
   const waivers = [{ check: "store-voters", reason: "a lab", until: "2999-01-01" }];
   editConfig({ audit: { interval: "1s", waivers } });
@@ -131,7 +170,8 @@ test("a split-brain on that shard is fenced on approval, and then no candidate i
   );
   expect((await run(["approve", id, "--yes"])).exitCode).toBe(0);
   await waitFor("the fence", async () => /splitguard_node_fenced.* 1/.test(await fetchText(`${url}/metrics`)));
-  expect(await severities("failover-candidate")).toEqual(["critical"]);
+  // A cycle of Patroni's that was under way at the promotion may restart the node.
+  await expect.poll(() => severities("failover-candidate"), { timeout: 60_000 }).toEqual(["critical"]);
 });
 
 test("files alone need no config, and the exit code suits CI", async () => {

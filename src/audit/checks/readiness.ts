@@ -1,5 +1,5 @@
 import type { NodeView } from "../../core/snapshot.ts";
-import { type Check, type Finding, finding } from "../finding.ts";
+import { type Check, type Finding, finding, type Outcome } from "../finding.ts";
 import type { NodeInspection } from "../live/inspection.ts";
 
 /** The fix that a failed login's error calls for. */
@@ -34,7 +34,16 @@ export function readiness(
     node.server && ["ok", "The monitor can probe it."],
     ["critical", `The monitor cannot probe it: ${error}.`, remedyFor(error, users.monitor ?? "")],
   );
-  const login = (check: Check, purpose: keyof NodeInspection["problems"], job: string) => {
+  // Patroni's members do not check each other's certificates, so a cluster runs well with ones that nobody else accepts.
+  const agentUnheard: Outcome | undefined =
+    inspection?.postgres && node.standing?.agent === "silent"
+      ? [
+          "warning",
+          "Its Patroni does not answer splitguard, and a fence at lease expiry needs a standby's to.",
+          "Start Patroni, open the network to its REST API, or make patroni.rest_api.tls match its certificate.",
+        ]
+      : undefined;
+  const login = (check: Check, purpose: keyof NodeInspection["problems"], job: string, caveat?: Outcome) => {
     const problem = inspection?.problems[purpose];
     const user = users[purpose];
     return finding(
@@ -46,7 +55,7 @@ export function readiness(
         `There is no login to ${job}.`,
         "Add a fencer login and a mode to the config, then run splitguard provision.",
       ],
-      problem === null && ["ok", `splitguard can ${job}.`],
+      problem === null && (caveat ?? ["ok", `splitguard can ${job}.`]),
       problem && [
         purpose === "fencer" ? "critical" : "warning",
         `splitguard could not ${job}: ${problem}.`,
@@ -57,7 +66,7 @@ export function readiness(
   };
   return [
     monitor,
-    login("fence-ready", "fencer", "fence it"),
+    login("fence-ready", "fencer", "fence it", agentUnheard),
     login("capture-ready", "evidence", "save its log"),
     login("replay-ready", "replay", "replay onto it"),
   ];
