@@ -166,6 +166,7 @@ const LIVE_CASES = [
   ["ok", evidenceRetained("c", retained)],
   ["warning", evidenceRetained("c", { ...retained, walKeepMb: 128 })],
   ["ok", patroniVersion("c", [{ name: "a", agentVersion: "4.0.7" }])],
+  ["ok", patroniVersion("c", [{ name: "a", agentVersion: "3.0.3" }])],
   ["warning", patroniVersion("c", [{ name: "a", agentVersion: "3.0.2" }])],
 ];
 
