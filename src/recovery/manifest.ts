@@ -32,6 +32,8 @@ export async function readManifest(bundleDir: string): Promise<Manifest> {
   try {
     return manifestSchema.parse(JSON.parse(await readFile(join(bundleDir, MANIFEST), "utf8")));
   } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === "ENOENT")
+      throw new UserError(`${bundleDir} is not an evidence bundle: it has no ${MANIFEST}`);
     throw new UserError(`${join(bundleDir, MANIFEST)} is not the manifest of an evidence bundle: ${messageOf(error)}`);
   }
 }

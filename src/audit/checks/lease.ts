@@ -89,17 +89,18 @@ export const leastTtlFor = (shards: number) => 20 + 5 * Math.floor(Math.log2(Mat
 export function leaseForZone(subject: string, ttl: number, zone: string | undefined, shards: number): Finding {
   const least = leastTtlFor(shards);
   const fix = `patronictl edit-config -s ttl=${least}, or spread the primaries over more zones`;
+  const primaries = shards === 1 ? "the primary" : `${shards} primaries`;
   return finding(
     "lease-for-zone",
     subject,
     { ttl, zone, shards, least_ttl: least },
-    ttl >= least && ["ok", `A ttl of ${ttl} s suits ${shards} primaries in one zone.`],
+    ttl >= least && ["ok", `A ttl of ${ttl} s suits ${primaries} in one zone.`],
     zone === undefined &&
       shards > 1 && [
         "unknown",
         `A ttl of ${ttl} s is short if all ${shards} primaries share a zone.`,
         "Give each node a zone tag, or list it under audit.zones.",
       ],
-    ["warning", `A network stall of ${ttl} s demotes ${shards} primaries at once.`, fix],
+    ["warning", `A network stall of ${ttl} s demotes ${primaries}${shards === 1 ? "" : " at once"}.`, fix],
   );
 }
