@@ -6,7 +6,7 @@ import type { FenceMarker, NodeView } from "./snapshot.ts";
 export function reasonToLift(picture: Picture, node: NodeView, kind: FenceMarker["kind"]): string | undefined {
   const { leadership } = picture.snapshot;
   const holds = leadership?.trust === "quorum" && leadership.holder === node.member && !picture.twins;
-  if (carriesCopy(picture, node) && (holds || node.server?.role === "standby")) {
+  if (carriesCopy(picture, node) && (holds || (node.server?.role === "standby" && !mayBeAlias(picture, node)))) {
     return `${node.name} carries a copy of the fence on ${node.server?.fence?.node}`;
   }
   if (kind === "manual" || leadership?.trust !== "quorum") return undefined;
@@ -30,6 +30,11 @@ export function reasonToLift(picture: Picture, node: NodeView, kind: FenceMarker
   const vacant = leadership.holder === undefined && !leadership.paused;
   if (kind === "last-writer" && vacant && nobodyElse) return `no node is left that could succeed ${node.name}`;
   return undefined;
+}
+
+/** An address that the manager never listed may lead to the fenced node itself, while that is not seen under its own name. */
+function mayBeAlias({ snapshot, unseen }: Picture, { neverListed, server }: NodeView): boolean {
+  return Boolean(snapshot.leadership && neverListed) && unseen.some(({ name }) => name === server?.fence?.node);
 }
 
 function carriesCopy({ snapshot }: Picture, { server }: NodeView): boolean {

@@ -40,7 +40,7 @@ export function agentAdvice({ incident, record, node, leader, fenced, snapshot }
   if (snapshot.engine !== "postgres" || !stuck || !safe || !leader || leader.name === name) return undefined;
   const partial = record.gaps.length > 0 || !record.lost;
   const first = partial ? "The evidence is incomplete, so back up its data directory in between. " : "";
-  return `${name} stays a fenced primary until its Patroni runs, and Patroni 4 exits when it is started beside a fenced server. Its log is saved, so stop PostgreSQL on ${name} (pg_ctl stop), then start Patroni. ${first}Patroni then rewinds it`;
+  return `${name} stays a fenced primary until its Patroni runs, and from 3.1.2 on Patroni exits when it is started beside a fenced server. Its log is saved, so stop PostgreSQL on ${name} (pg_ctl stop), then start Patroni. ${first}Patroni then rewinds it`;
 }
 
 /** Nothing demotes this node, but as it has no writes of its own, it can simply be pointed at the leader. */

@@ -106,6 +106,13 @@ describe("a fence", () => {
     expect(steps(seen, rest)).toEqual(["lift a"]);
   });
 
+  test("stays on what may be a second address of the fenced node, while that node is not seen", () => {
+    const others = [primary("a"), unseen("x")];
+    const listedByHand = { ...copy, neverListed: true, standing: undefined };
+    expect(steps(snapshot([...others, listedByHand]))).not.toContain("lift b");
+    expect(steps(snapshot([...others, copy]))).toContain("lift b");
+  });
+
   test("is lifted from a standby that only copied it", () => {
     expect(steps(snapshot([primary("a"), copy]))).toEqual(["lift b"]);
   });
