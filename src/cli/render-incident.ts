@@ -59,7 +59,7 @@ export function renderCase(incident: IncidentView, withGuards = incident.plan?.k
     ...reconciliation.gaps.map((gap) => `  gap: ${gap}`),
     ...(lost
       ? [
-          `Lost: ${lost.transactions} transactions, ${lost.rows} rows (${lost.conflicts} in conflict, ${lost.held} held), in ${reconciliation.recovery_dir}`,
+          `Lost: ${reconciliation.gaps.length > 0 ? "incomplete, at least " : ""}${lost.transactions} transactions, ${lost.rows} rows (${lost.conflicts} in conflict, ${lost.held} held)${reconciliation.recovery_dir ? `, in ${reconciliation.recovery_dir}` : ""}`,
         ]
       : []),
   ];

@@ -1,4 +1,4 @@
-import { type Incident, type IncidentState, type Plan, type Side, stateOf } from "../core/incident.ts";
+import { fenceHolds, type Incident, type IncidentState, type Plan, type Side, stateOf } from "../core/incident.ts";
 import type { NodeRow } from "../http/views.ts";
 import { formatLsn } from "../support/format.ts";
 import { counted } from "../support/words.ts";
@@ -63,9 +63,11 @@ export function leadershipLine(incident: Incident): string {
 }
 
 /** What splitguard did to the node. */
-export function actionLine({ node, fence, plan, outcome }: Incident): string {
+export function actionLine(incident: Incident): string {
+  const { node, fence, plan, outcome } = incident;
   const how = fence?.automatic ? "automatically" : "as a person decided";
-  if (fence?.status === "verified") return `Fenced ${node} ${how}, and verified it (${fence.verified_by}).`;
+  if (fenceHolds(incident)) return `Fenced ${node} ${how}, and verified it (${fence?.verified_by}).`;
+  if (fence?.status === "verified") return `The fence on ${node} no longer holds, and has not been set again.`;
   if (fence?.status === "failed") return `The fence on ${node} failed, so it may still accept writes: ${fence.error}`;
   if (fence?.status === "intended") return `Is fencing ${node}; not verified yet.`;
   if (fence?.status === "lifted") return `The fence on ${node} was lifted.`;

@@ -129,6 +129,12 @@ export type IncidentState =
   | "resolved"
   | "closed";
 
+/** The fence was verified, and no breach has called for another since. */
+export function fenceHolds({ fence, plan }: Incident): boolean {
+  const calledForAgain = plan?.kind === "fence" && ["waiting", "approved", "observed"].includes(plan.status);
+  return fence?.status === "verified" && !calledForAgain;
+}
+
 export function stateOf({ outcome, plan, fence, reconciliation }: Incident): IncidentState {
   if (outcome) return outcome;
   if (plan?.status === "waiting") return "awaiting_approval";

@@ -13,7 +13,10 @@ export function obstacleTo(kind: ReconcileKind, facts: Facts): string | undefine
     if (!facts.can.replay) return "no replay login is configured";
     if (leader.name === name && !record.rejoined_at) return `${name} leads, and may still have its own writes`;
     if (record.led_unseen) return `${name} was promoted without being seen to rewind, so it may have kept its writes`;
-    return record.recovery_dir === undefined ? "no lost rows have been recovered" : undefined;
+    if (record.recovery_dir !== undefined) return undefined;
+    return record.lost?.transactions === 0 && record.gaps.length === 0
+      ? "nothing was lost"
+      : "no lost rows have been recovered";
   }
   if (record.rejoined_at) return `${name} has rejoined`;
   if (leader.name === name) return `not-the-leader: ${name} leads`;

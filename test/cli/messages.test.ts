@@ -6,6 +6,8 @@ import { incidentView } from "../../src/http/views.ts";
 import { AT, incidentWith } from "../slack/incident.ts";
 import { clusterConfig } from "../slack/split.ts";
 
+const VERIFIED = { status: "verified", verified_by: "sql", automatic: true, started_at: AT, layers: ["sql"] };
+
 const lab = new Lab();
 let splitguard: Splitguard;
 
@@ -41,9 +43,22 @@ test("a waiting plan comes with the command that approves it", () => {
 test("an incident that waits for a replay says that its node is fenced, and leaves the fence's guards out", () => {
   const waiting = incidentWith("db");
   expect(renderCase(incidentView(waiting))).toMatch(/has not fenced db.*quorum/s);
-  const fence = { status: "verified", verified_by: "sql", kind: "manual", term: "1", automatic: true, started_at: AT };
-  const replaying = { ...waiting, fence: { ...fence, layers: ["sql"] }, plan: { ...waiting.plan, kind: "replay" } };
+  const replaying = { ...waiting, fence: VERIFIED, plan: { ...waiting.plan, kind: "replay" } };
   const text = renderCase(incidentView(replaying));
   expect(text).toContain("Fenced db automatically, and verified it");
   expect(text).not.toContain("quorum");
+});
+
+test("a fence that was breached and waits to be set again does not read as verified", () => {
+  const text = renderCase(incidentView(incidentWith("db", { fence: VERIFIED })));
+  expect(text).toContain("The fence on db no longer holds");
+  expect(text).not.toContain("verified it");
+});
+
+test("a loss names no folder when there is none, and is a lower bound when there are gaps", () => {
+  const lost = { transactions: 0, rows: 0, conflicts: 0, held: 0 };
+  const text = (gaps) =>
+    renderCase(incidentView(incidentWith("db", { reconciliation: { evidence: "verified", lost, gaps } })));
+  expect(text([])).toContain("Lost: 0 transactions, 0 rows (0 in conflict, 0 held)\n");
+  expect(text(["rewound"])).toContain("Lost: incomplete, at least 0 transactions");
 });

@@ -1,4 +1,4 @@
-import type { Incident } from "../../core/incident.ts";
+import { fenceHolds, type Incident } from "../../core/incident.ts";
 import { commitsLine, sideFacts } from "../briefing.ts";
 import { Card } from "./parts.tsx";
 
@@ -6,12 +6,12 @@ const MAX_DOTS = 9;
 
 /** One history that parts, with a branch for each side. The dots are in proportion to each side's commits. */
 export function Fork({ incident }: { incident: Incident }) {
-  const { node, survivor, reconciliation, fence } = incident;
+  const { node, survivor, reconciliation } = incident;
   const sides = incident.sides.toSorted((a, b) => Number(a.node === node) - Number(b.node === node));
   if (sides.length === 0) return null;
   const commitsOf = (name: string) => Number(reconciliation?.commits?.[name]) || 0;
   const scale = Math.min(1, MAX_DOTS / Math.max(1, ...sides.map((side) => commitsOf(side.node))));
-  const isFenced = fence?.status === "verified";
+  const isFenced = fenceHolds(incident);
   const branches = sides.map((side, index) => ({
     side,
     y: ((index + 0.5) * 100) / sides.length,
