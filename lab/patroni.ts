@@ -147,10 +147,6 @@ export class Shard {
     }
   }
 
-  resume(): Promise<void> {
-    return this.pause(false);
-  }
-
   private explained<T>(waiting: Promise<T>): Promise<T> {
     return waiting.catch((error: Error) => {
       throw new Error([error.message, ...this.nodes.map((node) => node.agent.logTail(12))].join("\n"));

@@ -32,6 +32,14 @@ export function reasonToLift(picture: Picture, node: NodeView, kind: FenceMarker
   return undefined;
 }
 
+/** For an instance that stands by. The one that acts may keep the fence for a later primary that this one cannot see. */
+export function reasonToStandIn(picture: Picture, node: NodeView): string | undefined {
+  const { fence, timeline = 0 } = node.server ?? {};
+  const mayBeLater = ({ standing, lastRole }: NodeView) =>
+    standing?.registered && (lastRole === "primary" || (standing.timeline ?? 0) > timeline);
+  return fence && !picture.unseen.some(mayBeLater) ? reasonToLift(picture, node, fence.kind) : undefined;
+}
+
 /** An address that the manager never listed may lead to the fenced node itself, while that is not seen under its own name. */
 function mayBeAlias({ snapshot, unseen }: Picture, { neverListed, server }: NodeView): boolean {
   return Boolean(snapshot.leadership && neverListed) && unseen.some(({ name }) => name === server?.fence?.node);

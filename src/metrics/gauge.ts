@@ -1,7 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import type { Registry } from "prom-client";
 import { systemClock } from "../support/clock.ts";
-import { giveWay } from "../support/right-of-way.ts";
+import { givingWay } from "../support/right-of-way.ts";
 import { type Emit, GaugeFamily } from "./family.ts";
 
 export type { Emit, Labels } from "./family.ts";
@@ -55,9 +55,10 @@ export function metricsPage(registry: Registry): () => Promise<Buffer> {
 async function render(registry: Registry): Promise<Buffer> {
   const parts: Buffer[] = [];
   let turnEndsMs = performance.now() + LONGEST_TURN_MS;
+  const giveWay = givingWay(systemClock);
   const endTurn = async () => {
     await setImmediate();
-    await giveWay(systemClock);
+    await giveWay();
     turnEndsMs = performance.now() + LONGEST_TURN_MS;
   };
   for (const { families, collect } of sources.get(registry) ?? []) {

@@ -49,6 +49,8 @@ export class ObservedCluster {
   readonly #ports: ClusterPorts;
   readonly #watches = new Map<string, NodeWatch>();
   #entries: readonly RosterEntry[] = [];
+  /** The server that standbys should follow, by the last snapshot. */
+  #sourceId?: string;
   #closed = false;
 
   constructor(settings: ClusterSettings, engine: Engine, link: AuthorityLink | undefined, ports: ClusterPorts) {
@@ -199,6 +201,7 @@ export class ObservedCluster {
     // Standbys should follow the holder, or with none the only primary.
     const { holder, primaries } = pictureOf(snapshot);
     const source = (holder ?? (primaries.length === 1 ? primaries[0] : undefined))?.server;
+    this.#sourceId = source?.serverId;
     for (const node of nodes) {
       if (node.server?.role !== "standby") continue;
       node.lag = this.#watches
@@ -219,6 +222,10 @@ export class ObservedCluster {
   #onResult(address: string, changed: boolean): void {
     const server = this.#watches.get(address)?.server;
     this.#ports.onProbe(server !== undefined);
+    if (server && server.serverId === this.#sourceId) {
+      for (const other of this.#watches.values())
+        if (other.server?.role === "standby" && other.server.lineage === server.lineage) other.lag.mark(server);
+    }
     const term = this.report?.leadership.term;
     const newTerm =
       server?.role === "standby" &&

@@ -11,6 +11,15 @@ export class LagTracker {
   #streamedAtMs?: number;
   #everCaughtUp = false;
 
+  /** Notes how far the primary had written at one sample. */
+  mark({ positionBytes, sampledAtMs }: ServerSample): void {
+    if (positionBytes === undefined) return;
+    // A new primary can be behind the old one, whose last positions then mean nothing.
+    if (positionBytes < (this.#marks.at(-1)?.positionBytes ?? 0)) this.#marks = [];
+    if (positionBytes > (this.#marks.at(-1)?.positionBytes ?? 0))
+      this.#marks.push({ atMs: sampledAtMs, positionBytes });
+  }
+
   measure(standby: ServerSample, primary: ServerSample | undefined): NodeView["lag"] {
     const nowMs = standby.sampledAtMs;
     if (standby.streaming !== false) this.#streamedAtMs = nowMs;
@@ -21,11 +30,8 @@ export class LagTracker {
       return { seconds: standby.lagSeconds ?? (standby.streaming === false ? cutOffSeconds : undefined) };
     }
 
-    // A new primary can be behind the old one, whose last positions then mean nothing.
     const target = primary.positionBytes;
-    if (target < (this.#marks.at(-1)?.positionBytes ?? 0)) this.#marks = [];
-    if (target > (this.#marks.at(-1)?.positionBytes ?? 0))
-      this.#marks.push({ atMs: primary.sampledAtMs, positionBytes: target });
+    this.mark(primary);
     const ahead = this.#marks.filter(({ positionBytes }) => positionBytes > position);
     this.#everCaughtUp ||= ahead.length < this.#marks.length;
     this.#marks = ahead.length > MAX_MARKS ? ahead.filter((_, index) => index % 2 === 0) : ahead;

@@ -1,7 +1,7 @@
 import pLimit from "p-limit";
 import { type Action, currentIncident, type Decision, decide, type Situation, termOf } from "../core/decide.ts";
 import type { GuardResult, Incident } from "../core/incident.ts";
-import { reasonToLift } from "../core/lift.ts";
+import { reasonToStandIn } from "../core/lift.ts";
 import { pictureOf } from "../core/picture.ts";
 import type { NodeView, Snapshot } from "../core/snapshot.ts";
 import { diagnose } from "../core/verdict.ts";
@@ -15,12 +15,11 @@ import { fence } from "./fence.ts";
 import { lift } from "./lift.ts";
 import { arm, propose, resolve, voidPlan } from "./paperwork.ts";
 import { recordSides, type Scene } from "./records.ts";
+import { StandIn } from "./stand-in.ts";
 import { addressesOf, type Target } from "./target.ts";
 import { Targets } from "./targets.ts";
 
 const ALERT_PATIENCE_MS = 5000;
-/** How long a lift is left to the instance that acts, so as not to take the lock from under it. */
-const STAND_IN_AFTER_MS = 1000;
 const FIRST_RETRY_MS = 250;
 const MAX_RETRY_MS = { fence: 10_000, lift: 1000, arm: 1000 };
 
@@ -30,6 +29,7 @@ export class ClusterRunner {
   readonly targets: Targets;
   readonly #context: PlaybookContext;
   readonly #budget: FenceBudget;
+  readonly #standIn: StandIn;
   readonly #exclusive = pLimit(1);
   readonly #retries = new Map<string, { atMs: number; delayMs: number }>();
   /** The last refusal of each node, so that a lasting one is counted once. */
@@ -37,7 +37,6 @@ export class ClusterRunner {
   #queued?: Promise<void>;
   #lookOrdered = false;
   #askedAtMs?: number;
-  #liftOwedAtMs?: number;
   #lastStepAtMs = Number.NEGATIVE_INFINITY;
   #stopped = false;
   #sawOneWriter = false;
@@ -51,6 +50,7 @@ export class ClusterRunner {
     this.cluster = cluster;
     this.#context = context;
     this.#budget = budget;
+    this.#standIn = new StandIn(cluster);
     this.targets = new Targets(cluster, context.clock, (node, ended) =>
       context.log.warn(
         { cluster: cluster.name, node, rule: "verified" },
@@ -159,17 +159,11 @@ export class ClusterRunner {
     await cluster.look();
   }
 
-  /** The instance that acts may be cut off from the node, or dead with no etcd to elect another. */
   async #liftInStead(): Promise<void> {
-    const reasonFor = (snapshot: Snapshot, node: NodeView) =>
-      node.server?.fence && reasonToLift(pictureOf(snapshot), node, node.server.fence.kind);
-    const seen = this.cluster.snapshot();
-    const owed = seen.nodes.find((node) => reasonFor(seen, node));
-    this.#liftOwedAtMs = owed && (this.#liftOwedAtMs ?? seen.atMs);
-    if (!owed || seen.atMs - (this.#liftOwedAtMs ?? 0) < STAND_IN_AFTER_MS) return;
-    this.#liftOwedAtMs = undefined;
+    const owed = await this.#standIn.overdueLift();
+    if (!owed) return;
     await this.#withLock(owed.name, async (scene, target) => {
-      const reason = reasonFor(scene.snapshot, scene.node);
+      const reason = reasonToStandIn(pictureOf(scene.snapshot), scene.node);
       if (!reason || !target.grip) return;
       await lift(this.#context, scene, target, reason);
       await this.stepEnded(scene, target);
@@ -256,7 +250,7 @@ export class ClusterRunner {
       if (node?.address !== known.address) return undefined;
       return await work({ cluster, snapshot, verdict: diagnose(snapshot), node, incident: incidentNow() }, target);
     } finally {
-      if (incidentNow()?.fence?.status !== "armed") await target.release();
+      if (incidentNow()?.fence?.status !== "armed" || !this.#context.actsOn(cluster.name)) await target.release();
     }
   }
 

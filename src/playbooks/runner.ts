@@ -1,5 +1,5 @@
 import type { ObservedCluster } from "../observe/cluster.ts";
-import { giveWay } from "../support/right-of-way.ts";
+import { givingWay } from "../support/right-of-way.ts";
 import { FenceBudget } from "./bounds.ts";
 import { ClusterRunner } from "./cluster-runner.ts";
 import type { PlaybookContext } from "./context.ts";
@@ -67,7 +67,7 @@ export class Runner {
         void runner.stop();
       }
       await clock.sleep(ROUND_MS);
-      await giveWay(clock);
+      await givingWay(clock)();
     }
   }
 }

@@ -8,6 +8,10 @@ export class Pacer {
     this.#headStart = headStart;
   }
 
+  knows(key: string): boolean {
+    return this.#jobs.has(key);
+  }
+
   /** Starts `job` if its last start is `periodMs` ago and has ended. `job` must not reject. */
   every(key: string, periodMs: number, nowMs: number, job: () => Promise<unknown>): void {
     const last = this.#jobs.get(key);

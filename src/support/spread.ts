@@ -1,5 +1,5 @@
 import type { Clock } from "./clock.ts";
-import { giveWay } from "./right-of-way.ts";
+import { givingWay } from "./right-of-way.ts";
 
 /** Takes `periodMs` to work through the items in even batches, so that none holds up a fence for long. */
 export async function spreadOver<T>(
@@ -11,8 +11,9 @@ export async function spreadOver<T>(
 ): Promise<void> {
   const startedAtMs = clock.nowMs();
   const batches = Math.max(1, Math.ceil(items.length / perBatch));
+  const giveWay = givingWay(clock);
   for (let batch = 1; batch <= batches; batch++) {
-    await giveWay(clock);
+    await giveWay();
     work(items.slice((batch - 1) * perBatch, batch * perBatch));
     await clock.sleep(Math.max(1, startedAtMs + (batch * periodMs) / batches - clock.nowMs()));
   }

@@ -1,7 +1,7 @@
 import type { Clock } from "../../support/clock.ts";
 import { Pacer } from "../../support/pacer.ts";
 import { spreadOver } from "../../support/spread.ts";
-import type { Scope } from "./scope.ts";
+import { AGENT_POLL_MS, type Scope } from "./scope.ts";
 
 const ROUND_MS = 1000;
 const CLOSE_ROUND_MS = 100;
@@ -9,7 +9,7 @@ const SCOPES_PER_BATCH = 32;
 const VOTER_POLL_MS = 5000;
 const URGENT_AGENT_POLL_MS = 250;
 /** Keeps a large fleet's first questions from timing out behind each other. */
-const ROUTINE_AGENT_POLLS_PER_ROUND = 200;
+const FIRST_QUESTIONS_PER_ROUND = 200;
 /** Past this many urgent scopes, one read of the whole fleet is cheaper than one for each. */
 const MAX_SINGLE_READS = 16;
 /** Multiples of it fall evenly between 0 and 1, however many there are. */
@@ -66,9 +66,9 @@ export class Polling {
       const scopes = this.#ask.scopes();
       await spreadOver(this.#clock, ROUND_MS, scopes, SCOPES_PER_BATCH, (batch) => {
         const nowMs = this.#clock.nowMs();
-        const agentPolls = { left: batch.length * Math.max(1 / 4, ROUTINE_AGENT_POLLS_PER_ROUND / scopes.length) };
+        const firstQuestions = { left: (batch.length * FIRST_QUESTIONS_PER_ROUND) / scopes.length };
         for (const scope of this.#running ? batch : [])
-          this.#attend(scope, nowMs, scopes.length * ROUND_MS, agentPolls);
+          this.#attend(scope, nowMs, scopes.length * ROUND_MS, firstQuestions);
       });
     }
   }
@@ -92,18 +92,16 @@ export class Polling {
   }
 
   /** A small fleet's leases are read every `leaseShownMs`, sooner than safety needs, to show people a fresh figure. */
-  #attend(scope: Scope, nowMs: number, leaseShownMs: number, agentPolls: { left: number }): void {
+  #attend(scope: Scope, nowMs: number, leaseShownMs: number, firstQuestions: { left: number }): void {
     const { store, agents } = this.#pacersOf(scope);
     if (scope.keys.leader?.lease)
       store.every("lease", Math.min(scope.leasePollMs, leaseShownMs), nowMs, () => this.#ask.lease(scope));
     const urgent = scope.isUrgent(nowMs);
-    const routine = !urgent && scope.keys.leader !== undefined;
     for (const member of scope.apiUrls.keys()) {
-      if (routine && agentPolls.left <= 0) return;
-      agents.every(member, urgent ? URGENT_AGENT_POLL_MS : scope.agentPollMs(member), nowMs, () => {
-        if (routine) agentPolls.left--;
-        return this.#ask.agent(scope, member);
-      });
+      const canWait = !agents.knows(member) && scope.agentPollMs(member) >= AGENT_POLL_MS;
+      if (canWait && firstQuestions.left-- <= 0) continue;
+      const periodMs = urgent ? URGENT_AGENT_POLL_MS : scope.agentPollMs(member);
+      agents.every(member, periodMs, nowMs, () => this.#ask.agent(scope, member));
     }
   }
 

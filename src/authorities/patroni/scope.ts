@@ -10,7 +10,7 @@ const PREPARE_SECONDS = 3;
 const CLOSE_WATCH_MS = 120_000;
 /** A member key that lives on shows that its agent does too, so an agent has little to add while all is well. */
 const CALM_AGENT_POLL_MS = 60_000;
-const AGENT_POLL_MS = 15_000;
+export const AGENT_POLL_MS = 15_000;
 /** What must be asked more often than this cannot wait for the round over the whole fleet. */
 const CLOSE_POLL_MS = 2000;
 const VACANT_AGENT_POLL_MS = 500;

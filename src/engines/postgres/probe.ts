@@ -25,6 +25,8 @@ const SAMPLE = `SELECT concat_ws('|', pg_postmaster_start_time(), pg_conf_load_t
 /** Planning the sample costs a server several times what running it does. */
 const PREPARE = `PREPARE splitguard_sample AS ${SAMPLE}`;
 const EXECUTE = "EXECUTE splitguard_sample";
+/** The statement is missing, or is there already: something in between has switched sessions. */
+const STATEMENT_MISPLACED = ["26000", "42P05"];
 
 /** These change only with a restart or a reload. */
 const FACTS = `SELECT ${SERVER_ID} AS server_id, ${SYSTEM_ID} AS system_id, pg_backend_pid() AS pid,
@@ -49,6 +51,7 @@ export class PostgresProbe implements Probe {
   #client?: pg.Client;
   #closed = false;
   #prepared = false;
+  #mayPrepare = true;
   #facts?: { asOf: string; value: Facts };
   #idleTimeline?: { asOf: string; value: string | undefined };
 
@@ -61,6 +64,7 @@ export class PostgresProbe implements Probe {
     try {
       return await this.#read(this.#client ?? (await this.#connect()));
     } catch (error) {
+      this.#mayPrepare &&= !STATEMENT_MISPLACED.includes((error as pg.DatabaseError).code ?? "");
       this.#drop();
       throw error;
     }
@@ -92,7 +96,8 @@ export class PostgresProbe implements Probe {
 
   async #read(client: pg.Client): Promise<ServerSample> {
     // A pooler makes up the process id that it gives at login, and may pass each statement to another session.
-    const prepares = !this.#prepared && this.#facts?.value.pid === (client as { processID?: number }).processID;
+    const prepares =
+      this.#mayPrepare && !this.#prepared && this.#facts?.value.pid === (client as { processID?: number }).processID;
     if (prepares) await client.query(PREPARE);
     this.#prepared ||= prepares;
     const sampledAtMs = performance.now();
