@@ -2,11 +2,14 @@ import { parentPort } from "node:worker_threads";
 import type { Invariant } from "./checks/violation.ts";
 import type { ScenarioName } from "./scenarios.ts";
 import { type Outcome, play } from "./schedule.ts";
+import type { Setup } from "./world/world.ts";
 
 export interface Batch {
   readonly firstSeed: number;
   readonly count: number;
   readonly scenario?: ScenarioName;
+  /** Takes the place of what the seed would choose. */
+  readonly setup?: Partial<Setup>;
   readonly traced?: boolean;
   /** Ends the batch at the first schedule that violates this. */
   readonly until?: Invariant;

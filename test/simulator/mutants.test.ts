@@ -9,10 +9,12 @@ test("every safety rule has a mutant", () => {
   expect(MUTANTS.map(({ invariant }) => invariant)).toEqual(expect.arrayContaining([...RULES]));
 });
 
-test.for(MUTANTS)("$invariant catches a splitguard that $flaw", async ({ invariant, edits, scenario }, context) => {
+test.for(MUTANTS)("$invariant catches a splitguard that $flaw", async (mutant, context) => {
+  const { invariant, edits, scenario = "chaos" } = mutant;
+  const setup = mutant.scenario ? mutant.setup : { instances: "one", mode: "auto", ...mutant.setup };
   const simulator = new Simulator(await bundle(edits));
   context.onTestFinished(() => simulator.close());
-  const { outcomes } = await simulator.play({ firstSeed: 1, count: MOST_SCHEDULES, scenario, until: invariant });
+  const { outcomes } = await simulator.play({ firstSeed: 1, count: MOST_SCHEDULES, scenario, setup, until: invariant });
   expect(outcomes.flatMap(({ violations }) => violations.map((violation) => violation.invariant))).toContain(invariant);
 });
 

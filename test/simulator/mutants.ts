@@ -1,6 +1,7 @@
 import type { Invariant } from "./checks/violation.ts";
 import type { ScenarioName } from "./scenarios.ts";
 import type { Edit } from "./simulator.ts";
+import type { Setup } from "./world/world.ts";
 
 export interface Mutant {
   /** The invariant that must catch it. */
@@ -9,7 +10,10 @@ export interface Mutant {
   readonly flaw: string;
   /** One for each place where the guard is enforced. */
   readonly edits: readonly Edit[];
+  /** By default `chaos`, with one instance in `auto`. */
   readonly scenario?: ScenarioName;
+  /** What the flaw needs in order to show soon. */
+  readonly setup?: Partial<Setup>;
 }
 
 /** Has one row of the guard table always pass. */
@@ -39,6 +43,7 @@ export const MUTANTS: readonly Mutant[] = [
     invariant: "member",
     flaw: "ignores the system identifier",
     edits: [["src/core/picture.ts", "server.lineage === undefined ||", "true ||"]],
+    setup: { shards: [{ nodes: 2, failsafe: false, listed: "stranger" }] },
   },
   {
     invariant: "seen",
@@ -50,11 +55,13 @@ export const MUTANTS: readonly Mutant[] = [
         "let next = entries.filter((entry) => entry.declared || members.some(({ name }) => name === entry.member));",
       ],
     ],
+    scenario: "rejoin",
   },
   {
     invariant: "successor",
     flaw: "fences the last writer with no candidate",
     edits: [["src/core/verdict.ts", "candidatesOf(f).length > 0", "true"], withoutGuard("successor")],
+    setup: { shards: [{ nodes: 2, failsafe: false, noCandidate: true }] },
   },
   {
     invariant: "fresh",
@@ -75,6 +82,7 @@ export const MUTANTS: readonly Mutant[] = [
       ["src/core/decide.ts", "plan.term !== termOf(snapshot)", "false"],
       ["src/core/decide.ts", "incident.plan.term === termOf(snapshot)", "true"],
     ],
+    setup: { mode: "approve" },
   },
   {
     invariant: "verified",

@@ -8,7 +8,7 @@ import { Operator } from "./operator.ts";
 import { Random } from "./random.ts";
 import { SCENARIOS, type Scenario, type ScenarioName } from "./scenarios.ts";
 import { Timeline } from "./timeline.ts";
-import { World } from "./world/world.ts";
+import { type Setup, World } from "./world/world.ts";
 
 const CHECK_EVERY_MS = 250;
 /** A schedule ends once its faults are over and nothing has been owed for this long. */
@@ -30,14 +30,14 @@ export interface Outcome {
 /** Plays one schedule. The seed decides everything, also the scenario unless one is named. */
 export async function play(
   seed: number,
-  options: { scenario?: ScenarioName; traced?: boolean } = {},
+  options: { scenario?: ScenarioName; setup?: Partial<Setup>; traced?: boolean } = {},
 ): Promise<Outcome> {
   const random = new Random(seed);
   const drawn = random.weighted(SCENARIO_LIST).name;
   const name = options.scenario ?? drawn;
   const scenario: Scenario = SCENARIOS[name];
   const timeline = new Timeline(options.traced ?? false);
-  const setup = scenario.setup(random);
+  const setup = { ...scenario.setup(random), ...options.setup };
   if (timeline.trace) timeline.note(name, JSON.stringify(setup));
   const world = new World(setup, timeline, random);
   const records = new Records(world);

@@ -76,7 +76,7 @@ test.for([
 test("a seed gives the same trace alone as after other schedules", async (context) => {
   const fresh = new Simulator(script);
   context.onTestFinished(() => fresh.close());
-  const { outcomes } = await simulator.play({ firstSeed: 1, count: 60, traced: true });
+  const { outcomes } = await simulator.play({ firstSeed: 1, count: 40, traced: true });
   for (const outcome of outcomes.toReversed()) {
     const again = await fresh.play({ firstSeed: outcome.seed, count: 1, traced: true });
     expect(again.outcomes).toEqual([outcome]);

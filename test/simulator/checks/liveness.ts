@@ -92,11 +92,12 @@ export class Liveness {
       !storeBroke &&
       shard.servers.every((other) => !other.accepts || other.timeline <= holder.timeline);
     const held = holds.some((hold) => (hold.shard ?? shard) === shard && hold.untilMs > world.timeline.nowMs);
-    // A fence that a crash cut short was counted, though it never reached the server.
-    const spentUnseen = this.#records.hinderedUntilMs > 0 && asked(aware, shard, /^\d+ automatic fences already ran/);
+    // A fence that a crash or a full disk cut short was counted, though it never reached the server.
+    const spentUnseen =
+      this.#records.hinderedUntilMs > 0 && asked(aware, shard) && begun(aware, shard) >= bounds.per_cluster;
     if (world.setup.mode === "auto" && certain && withinBounds && !held && !spentUnseen)
       return { invariant: "loser-ends-fenced", what: `accepts writes while ${holder.name} holds the lease` };
-    if (asked(aware, shard, /./)) return undefined;
+    if (asked(aware, shard)) return undefined;
     return { invariant: "loser-ends-fenced", what: `accepts writes beside ${holder.name}, and nobody is asked` };
   }
 
@@ -110,15 +111,19 @@ export class Liveness {
   }
 }
 
+function incidentsOf({ process }: Instance, shard: Shard): Incident[] {
+  return [...process.host.disk.all<Incident>("incidents").values()].filter(({ cluster }) => cluster === shard.name);
+}
+
 /** Some journal has a plan for this shard that a person can see, or has turned down. */
-function asked(instances: Instance[], shard: Shard, reason: RegExp): boolean {
-  return instances.some(({ process }) =>
-    [...process.host.disk.all<Incident>("incidents").values()].some(
-      ({ cluster, plan }) =>
-        cluster === shard.name &&
-        plan?.kind === "fence" &&
-        ["waiting", "observed", "rejected"].includes(plan.status) &&
-        reason.test(plan.reason),
-    ),
-  );
+function asked(instances: Instance[], shard: Shard): boolean {
+  return instances
+    .flatMap((instance) => incidentsOf(instance, shard))
+    .some(({ plan }) => plan?.kind === "fence" && ["waiting", "observed", "rejected"].includes(plan.status));
+}
+
+/** The most automatic fences that any journal shows as begun in this shard. */
+function begun(instances: Instance[], shard: Shard): number {
+  const events = instances.map((instance) => incidentsOf(instance, shard).flatMap((incident) => incident.events));
+  return Math.max(...events.map((each) => each.filter(({ kind }) => kind === "fence-automatic").length));
 }
