@@ -198,7 +198,8 @@ export class Mirror {
         `${path} in etcd has journal format ${stored.format}, and this release reads ${JOURNAL_FORMAT}`,
       );
     this.#documents.set(path, { revision, value: stored?.value });
-    if (stored && revision > (this.witness?.revision ?? 0)) this.witness = witnessOf({ key, value, mod_revision });
+    if (stored?.value !== undefined && revision > (this.witness?.revision ?? 0))
+      this.witness = witnessOf({ key, value, mod_revision });
     if (announce) this.#onChange(path);
   }
 }

@@ -192,6 +192,15 @@ test("a restart keeps what was written after the last poll, if etcd has lost it"
   expect(folder.all("incidents").get("i")).toEqual(started);
 });
 
+test("an instance's own removal is not taken for a restore", async () => {
+  const { journal, folder } = await openUnwatched();
+  const epoch = folder.all("epoch").get("epoch");
+  await journal.update("things", "gone", () => 1);
+  await journal.update("things", "gone", () => undefined);
+  await journal.sync();
+  expect(folder.all("epoch").get("epoch")).toBe(epoch);
+});
+
 test("history that etcd has compacted is not taken for a restore", async () => {
   const { journal } = await openUnwatched();
   const { journal: other, client } = await openJournal();

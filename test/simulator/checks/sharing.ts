@@ -18,6 +18,7 @@ export class Sharing {
   readonly #decoded = new WeakMap<Entry, unknown>();
   /** The plans that etcd has shown as over, since it was last wiped or restored. */
   readonly #over = new Map<string, number>();
+  #epoch?: string;
   #owed?: { what: string; sinceMs: number };
 
   constructor(records: Records, deployment: Deployment) {
@@ -27,6 +28,7 @@ export class Sharing {
     deployment.onWake = () => this.checkOwners();
     commons.follow((keys) => {
       for (const key of keys) if (key.startsWith(`${JOURNAL}incidents/`)) this.#stored(key);
+      if (commons.resets === 0) this.#checkEpoch();
       // Once the winner has heard of it.
       if (keys.some((key) => key.startsWith(`${PREFIX}live/owners/`))) timeline.after(5, () => this.checkOwners());
     });
@@ -88,6 +90,13 @@ export class Sharing {
         return `incident ${id} has lost the event "${event.message}" of ${process.host.name}`;
     }
     return undefined;
+  }
+
+  /** A new epoch has every folder merged anew, which brings back holds that were released. */
+  #checkEpoch(): void {
+    const epoch = this.#records.world.commons.get(`${JOURNAL}head`)?.value;
+    this.#epoch ??= epoch;
+    if (epoch !== this.#epoch) this.#records.violate("converges", "an etcd that lost nothing was taken for restored");
   }
 
   #stored(key: string): void {
