@@ -114,6 +114,8 @@ export class Mirror {
     const [current, head] = responses.map(({ response_range }) => response_range?.kvs?.[0]);
     const lost = !succeeded && (fromBase64(head?.value) !== epoch || Number(head?.version) < writes);
     if (lost || epoch !== this.epoch) throw new Error(LOST);
+    // A reply that a poll has overtaken would bring back a document that was removed in between.
+    if (Number(header.revision) < this.#head.revision) return succeeded === true;
     if (succeeded) this.#take({ key, value: stored, mod_revision: header.revision }, false);
     else this.#take(current ?? { key, mod_revision: header.revision }, false);
     return succeeded === true;

@@ -254,6 +254,20 @@ test("a write whose reply is lost leaves the same document on both sides", async
   expect(JSON.parse(await etcd.get(`${prefix}journal/incidents/i`)).value).toEqual(journal.all("incidents").get("i"));
 });
 
+test("a reply that comes late does not bring back a document that was removed meanwhile", async () => {
+  const [{ journal, client }, { journal: other }] = [await openUnwatched(), await openUnwatched()];
+  const write = client.write.bind(client);
+  vi.spyOn(client, "write").mockImplementationOnce(async (...call) => {
+    const reply = await write(...call);
+    await other.sync();
+    await other.update("things", "brief", () => undefined);
+    await journal.sync();
+    return reply;
+  });
+  expect(await journal.update("things", "brief", () => 1)).toBe(true);
+  expect(journal.all("things").size).toBe(0);
+});
+
 test("a change to an incident is in the folder, too, before it counts as shared", async () => {
   const { journal, folder } = await openUnwatched();
   let finish;
