@@ -2,5 +2,5 @@ apiVersion: v2
 name: splitguard
 description: Prometheus exporter and remediation bridge against database split-brain
 type: application
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0
