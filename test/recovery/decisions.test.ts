@@ -189,6 +189,19 @@ test("nothing is replayed once the node has led without being seen to rewind", (
   expect(stepFor({ ...approved, record: { led_unseen: true } })).toMatchObject({ do: "end-plan", status: "void" });
 });
 
+test("after a second failover, a node is rebuilt only if it is seen not to have followed the first survivor", () => {
+  const approved = { plan: "rebuild", fence: undefined, timeline: 1, survivorTimeline: 2 };
+  const again = { ...approved, survivor: { role: "primary", writable: true, timeline: 3 } };
+  expect(stepFor({ ...approved, timelineNow: 2 })?.do).toBe("rebuild");
+  expect(stepFor({ ...approved, role: undefined })?.do).toBe("rebuild");
+  expect(stepFor({ ...again, timelineNow: 1 })?.do).toBe("rebuild");
+  expect(stepFor({ ...again, timelineNow: 2 })).toMatchObject({
+    do: "end-plan",
+    reason: expect.stringContaining("may hold commits that new lacks"),
+  });
+  expect(stepFor({ ...again, role: undefined })).toBeUndefined();
+});
+
 test("a fenced primary with no agent gets a person told how to bring it back, once, and only when its log is safe", () => {
   const stuck = { role: "primary", registered: false, outstanding: 0 };
   expect(stepFor(stuck)).toEqual({ do: "advise", advice: expect.stringMatching(/pg_ctl stop.*then start Patroni/) });
