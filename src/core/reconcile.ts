@@ -110,9 +110,15 @@ function copyStep(facts: Facts): Extract<ReconcileStep, { do: "copy" | "top-up" 
     isPrimary && (!stopped || node.server.transactions !== copied?.transactions || survivor.name !== copied?.survivor);
   // A copy that the node's restart cut short can be finished once it is back.
   const mendable = !!copied?.gaps && node.server.role !== copied.role && !follows(node, survivor);
-  const current = facts.local && final && !moved && !mendable;
+  const current = facts.local && final && !moved && !mendable && !wroteUnseen(facts);
   if (current) return undefined;
   return { do: stopped && survivor.server.role === "primary" ? "copy" : "top-up", node, survivor };
+}
+
+/** It can lose its fence, commit and be demoted between two probes. Until it is rewound, its counter shows that. */
+function wroteUnseen({ record: { copied, timeline }, node, survivor }: Facts): boolean {
+  const kept = timeline !== undefined && node?.server?.timeline === timeline && !follows(node, survivor);
+  return kept && copied?.role === "primary" && (node?.server?.transactions ?? 0) > (copied.transactions ?? Infinity);
 }
 
 export function livePlan({ plan }: Incident): Plan | undefined {

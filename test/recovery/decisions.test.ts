@@ -202,6 +202,14 @@ test("after a second failover, a node is rebuilt only if it is seen not to have 
   expect(stepFor({ ...again, role: undefined })).toBeUndefined();
 });
 
+test("a node that committed between its final copy and its demotion is copied again", () => {
+  const copied = (transactions) => ({ copied: { survivor: "new", role: "primary", transactions, tries: 1 } });
+  const demoted = { plan: "rebuild", fence: undefined, timeline: 1 };
+  expect(stepFor({ ...demoted, record: copied(5) })?.do).toBe("rebuild");
+  expect(stepFor({ ...demoted, record: copied(4) })?.do).toBe("copy");
+  expect(stepFor({ ...demoted, record: copied(4), timelineNow: 2 })?.do).toBe("rebuild");
+});
+
 test("a fenced primary with no agent gets a person told how to bring it back, once, and only when its log is safe", () => {
   const stuck = { role: "primary", registered: false, outstanding: 0 };
   expect(stepFor(stuck)).toEqual({ do: "advise", advice: expect.stringMatching(/pg_ctl stop.*then start Patroni/) });

@@ -182,11 +182,10 @@ export const FAULTS = {
   "fence is taken down behind splitguard's back": {
     weight: 1,
     on: "shard",
-    strike({ world, records, shard }) {
+    strike({ world, shard }) {
       const server = shard.servers.find(({ gated, up }) => gated && up);
       const marker = world.random.chance(0.5) ? server?.written.marker : undefined;
       if (!server) return;
-      records.tamperedWith.add(server);
       shard.change(server, marker ? "keeps only its marker" : "has no fence", () => {
         server.written = { gate: server.ownSetting, marker };
         server.reload();

@@ -61,8 +61,6 @@ export class Records {
   hinderedUntilMs = Number.NEGATIVE_INFINITY;
   storeBroke = false;
   folderLost = false;
-  /** The servers whose fence somebody took down directly. */
-  readonly tamperedWith = new Set<Server>();
   readonly #histories = new Map<Shard, History>();
   readonly #knowledge = new Map<Process, Knowledge>();
 

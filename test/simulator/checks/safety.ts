@@ -128,8 +128,6 @@ export class Safety implements Onlooker {
   rebuilding(act: Act): void {
     this.#records.count("rebuilds");
     this.#judge(act, "rebuilt", { "runs-once": this.#spent(act) });
-    // What a node wrote after its final copy, between two probes, with its fence taken down, splitguard never sees.
-    if (this.#records.tamperedWith.has(act.server)) return;
     this.#judge(act, "rebuilt", { "evidence-first": this.#unsavedCommits(act) });
   }
 
