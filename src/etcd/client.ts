@@ -176,5 +176,5 @@ function parseAnswer<Reply>({ status, text }: { status: number; text: string }):
   if (status === 200) return JSON.parse(text);
   if (status === 404 && !text.includes("etcdserver"))
     throw new Error("it has no v3 JSON gateway (enable-grpc-gateway)");
-  throw new Error(/"message":"([^"]*)"/.exec(text)?.[1] ?? `HTTP ${status}`);
+  throw new Error(/"message":"([^"]*)"/.exec(text)?.[1] ?? `HTTP ${status} ${text.trim().slice(0, 200)}`.trim());
 }

@@ -17,6 +17,8 @@ export class FolderJournal extends MemoryJournal {
   readonly #log: Log;
   readonly #writes = new Map<string, Promise<boolean>>();
   readonly #waiting = new Set<string>();
+  /** A write outlives its deadline. More of them would fill the thread pool, and could overtake it. */
+  readonly #writing = new Map<string, Promise<unknown>>();
   readonly #unsaved = new Map<string, [collection: string, key: string]>();
   /** Bulk writes must leave threads free for the intent of a fence. */
   readonly #background = pLimit(2);
@@ -63,7 +65,12 @@ export class FolderJournal extends MemoryJournal {
   async #save(file: string, collection: string, key: string): Promise<boolean> {
     const timeoutMs = WRITE_TIMEOUT_MS[collection === INCIDENTS ? "incident" : "other"];
     try {
-      await withDeadline(writeDocument(file, key, this.all(collection).get(key)), timeoutMs, "the disk");
+      const stalled = this.#writing.get(file);
+      if (stalled) await withDeadline(stalled, timeoutMs, "the disk");
+      const write = writeDocument(file, key, this.all(collection).get(key));
+      const forget = () => this.#writing.delete(file);
+      this.#writing.set(file, write.then(forget, forget));
+      await withDeadline(write, timeoutMs, "the disk");
       this.#unsaved.delete(file);
       this.writable = true;
     } catch (error) {
