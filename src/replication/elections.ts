@@ -40,6 +40,10 @@ export class Elections {
     return this.#mine.has(cluster);
   }
 
+  get held(): string[] {
+    return [...this.#mine];
+  }
+
   watch(onChange: () => void): void {
     for (const endpoint of this.#client.endpoints)
       void this.#client.watchAt(endpoint, keysUnder(this.#prefix), onChange);
@@ -47,7 +51,7 @@ export class Elections {
 
   /** Joins or stays joined, and reads who else is there. */
   async attend(): Promise<void> {
-    if (this.#clock.nowMs() - this.#renewedAtMs >= this.#ttlMs / 6) await this.#renew();
+    if (this.#renewalIsDue) await this.#renew();
     await this.read();
     if (this.instances.includes(this.#instance)) return;
     // etcd was wiped, the key was deleted, or an instance of the same name took it along when it left.
@@ -56,26 +60,45 @@ export class Elections {
     await this.read();
   }
 
+  /** Only prolongs the lease, so it is safe beside any other call. */
+  async stay(): Promise<void> {
+    if (this.#renewalIsDue) await this.#keepAlive();
+  }
+
+  get #renewalIsDue(): boolean {
+    return this.#clock.nowMs() - this.#renewedAtMs >= this.#ttlMs / 6;
+  }
+
   async #announce(lease: string | undefined): Promise<void> {
     await this.#client.write("kv/put", { key: this.#key("instances", this.#instance), lease }, CALL_TIMEOUT_MS);
   }
 
   async #renew(): Promise<void> {
     const sentAtMs = this.#clock.nowMs();
-    const kept =
-      this.#lease &&
-      (await this.#client.read<{ result: { TTL?: string } }>("lease/keepalive", { ID: this.#lease }, CALL_TIMEOUT_MS));
-    if (!kept || !(Number(kept.result.TTL) > 0)) {
-      this.#mine.clear();
-      const { ID } = await this.#client.write<{ ID: string }>(
-        "lease/grant",
-        { TTL: Math.ceil(this.#ttlMs / 1000) },
-        CALL_TIMEOUT_MS,
-      );
-      await this.#announce(ID);
-      this.#lease = ID;
-    }
+    if (await this.#keepAlive()) return;
+    this.#mine.clear();
+    const { ID } = await this.#client.write<{ ID: string }>(
+      "lease/grant",
+      { TTL: Math.ceil(this.#ttlMs / 1000) },
+      CALL_TIMEOUT_MS,
+    );
+    await this.#announce(ID);
+    this.#lease = ID;
     this.#renewedAtMs = sentAtMs;
+  }
+
+  /** Resolves with whether the lease still exists. */
+  async #keepAlive(): Promise<boolean> {
+    const [ID, sentAtMs] = [this.#lease, this.#clock.nowMs()];
+    if (!ID) return false;
+    const { result } = await this.#client.read<{ result: { TTL?: string } }>(
+      "lease/keepalive",
+      { ID },
+      CALL_TIMEOUT_MS,
+    );
+    const kept = Number(result.TTL) > 0;
+    if (kept) this.#renewedAtMs = Math.max(this.#renewedAtMs, sentAtMs);
+    return kept;
   }
 
   async read(): Promise<void> {

@@ -1,7 +1,16 @@
 import { isDeepStrictEqual } from "node:util";
 import type { Hold, Incident, IncidentEvent, Plan } from "../core/incident.ts";
+import { DRILLS, type Drill, isUnfinished } from "../drills/record.ts";
 import { INCIDENTS } from "../incidents/book.ts";
 import { HOLDS } from "../incidents/holds.ts";
+import { POSTINGS, type Posting } from "../slack/postings.ts";
+
+/** Of two versions, the one that stands higher wins: the longer hold, and whatever has got further. */
+const STANDINGS: Record<string, (document: never) => string | number> = {
+  [HOLDS]: ({ until }: Hold) => until,
+  [DRILLS]: (drill: Drill) => (isUnfinished(drill) ? drill.steps.length : Number.POSITIVE_INFINITY),
+  [POSTINGS]: ({ thread, updated_at }: Posting) => `${thread?.at ?? ""} ${updated_at ?? ""}`,
+};
 
 /** Compares as stored, where a key that is undefined is absent. */
 export function isSameDocument(a: unknown, b: unknown): boolean {
@@ -18,8 +27,8 @@ export function mergeDocuments(collection: string, base: unknown, ours: unknown,
   if (ours === undefined || isSameDocument(ours, base)) return theirs;
   if (collection === INCIDENTS)
     return mergeIncidents(base as Incident | undefined, ours as Incident, theirs as Incident);
-  if (collection === HOLDS) return (ours as Hold).until > (theirs as Hold).until ? ours : theirs;
-  return ours;
+  const standing = STANDINGS[collection];
+  return standing && standing(theirs as never) > standing(ours as never) ? theirs : ours;
 }
 
 /** Whether our incident's last event is missing from theirs. One that has ended may have been deleted there. */

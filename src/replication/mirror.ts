@@ -28,6 +28,7 @@ export class Mirror {
   readonly #onChange: (path: string) => void;
   /** A removed document leaves its revision, so that a late event cannot bring it back. */
   readonly #documents = new Map<string, { revision: number; value: unknown }>();
+  readonly #removed = new Set<string>();
   #head = { version: -1, revision: 0 };
   /** Stands for the last break in the connection, until etcd has shown that it was not restored meanwhile. */
   #doubt?: object = {};
@@ -67,6 +68,7 @@ export class Mirror {
 
   /** Catches up. Resolves with true after a full read, whose changes are not announced one by one. */
   async pull(): Promise<boolean> {
+    this.#forgetRemoved();
     const doubt = this.#doubt;
     const known = this.epoch ? { epoch: this.epoch, writes: this.writes, witness: this.witness } : this.#lastSeen;
     const head = await this.#readHead(known);
@@ -119,6 +121,16 @@ export class Mirror {
     if (succeeded) this.#take({ key, value: stored, mod_revision: header.revision }, false);
     else this.#take(current ?? { key, mod_revision: header.revision }, false);
     return succeeded === true;
+  }
+
+  /** Between reads, nothing older than the head is taken any more. */
+  #forgetRemoved(): void {
+    for (const path of this.#removed) {
+      const { revision = 0, value } = this.#documents.get(path) ?? {};
+      if (value === undefined && revision >= this.#head.revision) continue;
+      if (value === undefined) this.#documents.delete(path);
+      this.#removed.delete(path);
+    }
   }
 
   /** Starts a new epoch when there is none, or when etcd has lost writes that were seen here. */
@@ -200,6 +212,7 @@ export class Mirror {
         `${path} in etcd has journal format ${stored.format}, and this release reads ${JOURNAL_FORMAT}`,
       );
     this.#documents.set(path, { revision, value: stored?.value });
+    if (!stored) this.#removed.add(path);
     if (stored?.value !== undefined && revision > (this.witness?.revision ?? 0))
       this.witness = witnessOf({ key, value, mod_revision });
     if (announce) this.#onChange(path);

@@ -1,6 +1,7 @@
 import type { Journal } from "../incidents/journal.ts";
 import { scrapedGauge } from "../metrics/gauge.ts";
 import type { Runtime } from "../runtime.ts";
+import { messageOf } from "../support/errors.ts";
 import type { Log } from "../support/log.ts";
 import type { ReplicationSettings } from "./config.ts";
 import { Elections } from "./elections.ts";
@@ -67,7 +68,8 @@ export class Replica {
    */
   actsOn(cluster: string): boolean {
     const elections = this.#elections;
-    if (this.#cutOffAtMs === undefined) return elections.leaseIsSure && elections.holds(cluster);
+    if (elections.leaseIsSure && elections.holds(cluster)) return true;
+    if (this.#cutOffAtMs === undefined) return false;
     const justTried = this.#ports.clock.nowMs() - this.#cutOffAtMs < 10 * ROUND_MS;
     return (
       justTried && (elections.holds(cluster) || (elections.owners.get(cluster) ?? this.#instance) === this.#instance)
@@ -80,7 +82,7 @@ export class Replica {
       registry,
       "splitguard_replication_connected",
       "Whether this instance shares its journal through etcd.",
-      (emit) => emit({}, this.journal.online),
+      (emit) => emit({}, this.journal.online && this.#cutOffAtMs === undefined),
     );
     scrapedGauge(registry, "splitguard_replication_instances", "Live instances, as last read.", (emit) =>
       emit({}, this.#elections.instances.length),
@@ -97,13 +99,17 @@ export class Replica {
       this.#tick();
       this.#again = this.#round !== undefined;
       if (!this.#running) return;
-      this.#round ??= this.#goRound(runtime).finally(() => {
+      this.#round ??= this.#attempt(() => this.#goRound(runtime)).finally(() => {
         this.#round = undefined;
         if (this.#again && this.#cutOffAtMs === undefined) next();
       });
     };
     const repeat = async () => {
-      for (; this.#running; await this.#ports.clock.sleep(ROUND_MS)) next();
+      for (; this.#running; await this.#ports.clock.sleep(ROUND_MS)) {
+        // A long read of the journal, or a long campaign, must not cost this instance its lease.
+        if (this.#round) void this.#attempt(() => this.#elections.stay());
+        next();
+      }
     };
     this.#running = true;
     this.#elections.watch(next);
@@ -122,26 +128,35 @@ export class Replica {
 
   async #goRound(runtime: Runtime): Promise<void> {
     const elections = this.#elections;
-    const startedAtMs = this.#ports.clock.nowMs();
+    const [before, hadNamesake] = [elections.instances.join(), elections.hasNamesake];
+    await elections.attend();
+    if (elections.hasNamesake && !hadNamesake)
+      this.#log.error({ instance: this.#instance }, "another instance has this name; give each its own `instance`");
+    if (elections.instances.join() !== before) {
+      this.#standingIn.clear();
+      runtime.fleet.reassign();
+    }
+    // The journal is read after the owners, so that a cluster is never taken over without its latest incidents.
+    await this.journal.syncAnew();
+    if (!this.journal.online) throw new Error("the journal is not shared");
+    await this.#takeVacant(runtime);
+    this.#cutOffAtMs = undefined;
+    await this.#handOver(runtime);
+  }
+
+  async #attempt(calls: () => Promise<void>): Promise<void> {
+    const { clock } = this.#ports;
+    const startedAtMs = clock.nowMs();
     try {
-      const [before, hadNamesake] = [elections.instances.join(), elections.hasNamesake];
-      await elections.attend();
-      if (elections.hasNamesake && !hadNamesake)
-        this.#log.error({ instance: this.#instance }, "another instance has this name; give each its own `instance`");
-      if (elections.instances.join() !== before) {
-        this.#standingIn.clear();
-        runtime.fleet.reassign();
-      }
-      // The journal is read after the owners, so that a cluster is never taken over without its latest incidents.
-      await this.journal.syncAnew();
-      if (!this.journal.online) throw new Error("the journal is not shared");
-      this.#cutOffAtMs = undefined;
-      await this.#takeVacant(runtime);
-      await this.#handOver(runtime);
-    } catch {
+      await calls();
+    } catch (error) {
       this.#tick();
       // A call that ran out of time during a pause says nothing about etcd.
-      if (this.#wokeAtMs <= startedAtMs) this.#cutOffAtMs = this.#ports.clock.nowMs();
+      if (this.#wokeAtMs <= startedAtMs) {
+        if (this.#cutOffAtMs === undefined)
+          this.#log.error({ error: messageOf(error) }, "the elections in etcd fail; the last known owners carry on");
+        this.#cutOffAtMs = clock.nowMs();
+      }
       void this.journal.sync();
     }
   }
@@ -182,7 +197,8 @@ export class Replica {
       // From a node that is still a primary, this instance makes a copy of its own.
       return cluster.snapshot().nodes.find((node) => node.name === evidence.node)?.server?.role !== "primary";
     });
-    await this.#elections.resign(surplus.map(({ name }) => name));
+    const gone = this.#elections.held.filter((name) => !fleet.has(name));
+    await this.#elections.resign([...surplus.map(({ name }) => name), ...gone]);
     if (surplus.length > 0) fleet.reassign();
   }
 

@@ -6,6 +6,7 @@ import { IncidentBook } from "../../src/incidents/book.ts";
 import { MemoryJournal } from "../../src/incidents/journal.ts";
 import { LookRequests } from "../../src/incidents/look-requests.ts";
 import { Plans } from "../../src/incidents/plans.ts";
+import { metricsPage } from "../../src/metrics/gauge.ts";
 import { mergeDocuments } from "../../src/replication/merge.ts";
 import { rankInstances } from "../../src/replication/placement.ts";
 import { systemPorts } from "../../src/replication/ports.ts";
@@ -44,13 +45,20 @@ async function openJournal(folder = new MemoryJournal(), { endpoints = etcd.urls
 /** It hears of the others' writes only when it asks. */
 const openUnwatched = () => openJournal(undefined, { watches: false });
 
-async function startReplica(name, clusters, lease_ttl = 3_600_000) {
-  const replica = new Replica({ etcd: etcd.urls, prefix, lease_ttl }, name, new MemoryJournal(), log);
+async function startReplica(name, clusters, { lease_ttl = 3_600_000, ports, registry = new Registry() } = {}) {
+  const replica = new Replica({ etcd: etcd.urls, prefix, lease_ttl }, name, new MemoryJournal(), log, ports);
   const snapshot = () => ({ nodes: [{ name: "a", server: { role: "standby" } }] });
   await replica.prepare();
   await replica.start({
-    registry: new Registry(),
-    fleet: { clusters: clusters.map((each) => ({ name: each, snapshot })), get() {}, reassign() {} },
+    registry,
+    fleet: {
+      get clusters() {
+        return clusters.map((each) => ({ name: each, snapshot }));
+      },
+      has: (each) => clusters.includes(each),
+      get() {},
+      reassign() {},
+    },
     book: { active: () => [...replica.journal.all("incidents").values()] },
     runner: { wake() {} },
   });
@@ -108,6 +116,17 @@ test("an old folder does not end a hold that is in force", () => {
   const [old, present] = [{ until: "2026-01-01T00:00:00.000Z" }, { until: "2027-01-01T00:00:00.000Z" }];
   expect(mergeDocuments("holds", undefined, old, present)).toBe(present);
   expect(mergeDocuments("holds", present, old, present)).toBe(old);
+});
+
+test("an old folder restarts no drill, and repeats nothing in Slack", () => {
+  const [running, passed] = [
+    { status: "running", undo: {}, steps: ["a"] },
+    { status: "passed", steps: ["a"] },
+  ];
+  expect(mergeDocuments("drills", undefined, running, passed)).toBe(passed);
+  expect(mergeDocuments("drills", undefined, passed, running)).toBe(passed);
+  const posted = { thread: event(1, "opened") };
+  expect(mergeDocuments("slack", undefined, {}, posted)).toBe(posted);
 });
 
 test("a change made while cut off keeps what the others did meanwhile", async () => {
@@ -338,6 +357,42 @@ test("a cluster goes back to the instance that holds its evidence", async () => 
   expect(owner.actsOn("c")).toBe(true);
   const keeper = await startReplica(second, ["c"]);
   await waitFor("the handover", () => keeper.actsOn("c") && !owner.actsOn("c"));
+});
+
+test("the lease outlasts a read of the journal that takes longer than it", async () => {
+  const ports = systemPorts({ etcd: etcd.urls });
+  const replica = await startReplica("one", ["c"], { lease_ttl: 2000, ports });
+  const read = vi.spyOn(ports.etcd, "read");
+  let finish;
+  vi.spyOn(replica.journal, "syncAnew").mockReturnValueOnce(
+    new Promise((resolve) => {
+      finish = resolve;
+    }),
+  );
+  try {
+    await waitFor("renewals", () => read.mock.calls.filter(([path]) => path === "lease/keepalive").length > 6);
+    expect(replica.actsOn("c")).toBe(true);
+  } finally {
+    finish();
+  }
+});
+
+test("an etcd that refuses the elections' writes is reported", async () => {
+  const [ports, registry, clusters] = [systemPorts({ etcd: etcd.urls }), new Registry(), []];
+  await startReplica("one", clusters, { ports, registry });
+  expect(String(await metricsPage(registry)())).toContain("splitguard_replication_connected 1");
+  vi.spyOn(ports.etcd, "write").mockRejectedValue(new Error("etcdserver: mvcc: database space exceeded"));
+  clusters.push("c");
+  await waitFor("the report", () => log.error.mock.calls.some(([{ error }]) => error?.includes("space exceeded")));
+  expect(String(await metricsPage(registry)())).toContain("splitguard_replication_connected 0");
+});
+
+test("a cluster that leaves an instance's fleet is given up", async () => {
+  const clusters = ["c"];
+  await startReplica("one", clusters);
+  const other = await startReplica("two", ["c"]);
+  clusters.pop();
+  await waitFor("the handover", () => other.actsOn("c"));
 });
 
 test("two instances of one name are reported, and one acts", async () => {
