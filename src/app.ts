@@ -145,6 +145,7 @@ export async function startApp(configFile: string, listen: string | undefined, l
     reload,
     async stop() {
       ready = false;
+      await Promise.all(features.map((feature) => feature.windDown?.()));
       await runner.stop();
       await Promise.all(features.map((feature) => feature.stop?.()));
       await replica?.stop();

@@ -17,6 +17,8 @@ export interface Feature {
   routes?(app: FastifyInstance): void | Promise<void>;
   start?(): void | Promise<void>;
   reloaded?(): void | Promise<void>;
+  /** Ends slow work ahead of `stop`, while the clusters are still guarded. */
+  windDown?(): Promise<void>;
   stop?(): void | Promise<void>;
   readonly reconciler?: Reconciler;
 }

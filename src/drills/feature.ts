@@ -66,7 +66,7 @@ export function drillsFeature(runtime: Runtime): Feature {
       timer = setInterval(tick, TICK_MS);
       await tick();
     },
-    async stop() {
+    async windDown() {
       clearInterval(timer);
       await (await loaded)?.stop();
     },

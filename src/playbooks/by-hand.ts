@@ -10,6 +10,9 @@ import { fenceSteps, type Scene } from "./records.ts";
 import type { Runner } from "./runner.ts";
 import type { Target } from "./target.ts";
 
+const TAKEOVER_MS = 10_000;
+const POLL_MS = 50;
+
 /** What a fence by hand would do, and what speaks against it. */
 export interface FencePreview {
   term: string;
@@ -27,13 +30,15 @@ export class ByHand {
     this.#runner = runner;
   }
 
-  preview(cluster: string, node: string): Promise<FencePreview> {
-    return this.#order(cluster, node, async (scene, _target, runner) => this.#preview(scene, runner));
+  async preview(cluster: string, node: string): Promise<FencePreview> {
+    const runner = this.#runnerOf(cluster);
+    return this.#preview((await runner.look(node)) ?? noSuchNode(cluster, node), runner);
   }
 
   /** With `term`, only if leadership is still as the person saw it in the preview. */
-  fence(cluster: string, node: string, actor: string, term?: string): Promise<Incident> {
-    return this.#order(cluster, node, async (scene, target, runner) => {
+  async fence(cluster: string, node: string, actor: string, term?: string): Promise<Incident> {
+    const { plans, clock } = this.#context;
+    const { id } = await this.#order(cluster, node, async (scene, target, runner) => {
       const { guards, term: present } = this.#preview(scene, runner);
       if (term !== undefined && term !== present) throw new UserError("leadership has changed; look again", 409);
       const outcome = await fence(
@@ -44,10 +49,15 @@ export class ByHand {
       );
       if (outcome.status === "refused") throw refusal(outcome.guard);
       await runner.stepEnded(scene, target);
-      const incident = this.#context.plans.find(outcome.id);
-      if (outcome.status === "failed") throw new UserError(`the fence failed: ${incident.fence?.error}`, 502);
-      return incident;
+      return outcome;
     });
+    // The instance that acts sees the intent, and may take the fence over.
+    const isUnderWay = () => plans.find(id).plan?.status === "approved" && plans.find(id).plan?.kind === "fence";
+    for (let waitedMs = 0; isUnderWay() && waitedMs < TAKEOVER_MS; waitedMs += POLL_MS) await clock.sleep(POLL_MS);
+    const incident = plans.find(id);
+    if (incident.fence?.status === "verified") return incident;
+    if (incident.fence?.status === "failed") throw new UserError(`the fence failed: ${incident.fence.error}`, 502);
+    throw new UserError(`the fence was interrupted, and is not verified: see \`splitguard incidents ${id}\``, 502);
   }
 
   /** Resolves with whether there was a fence. */
@@ -90,11 +100,17 @@ export class ByHand {
     node: string,
     work: (scene: Scene, target: Target, runner: ClusterRunner) => Promise<T>,
   ): Promise<T> {
-    const runner = this.#runner.of(this.#context.fleet.find(name));
-    const result = await runner.order(node, (scene, target) => work(scene, target, runner));
-    if (result === undefined) throw new UserError(`${name} has no node ${node}`, 404);
-    return result;
+    const runner = this.#runnerOf(name);
+    return (await runner.order(node, (scene, target) => work(scene, target, runner))) ?? noSuchNode(name, node);
   }
+
+  #runnerOf(cluster: string): ClusterRunner {
+    return this.#runner.of(this.#context.fleet.find(cluster));
+  }
+}
+
+function noSuchNode(cluster: string, node: string): never {
+  throw new UserError(`${cluster} has no node ${node}`, 404);
 }
 
 function refusal({ rule, reason }: GuardResult): UserError {

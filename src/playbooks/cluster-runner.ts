@@ -87,7 +87,20 @@ export class ClusterRunner {
     return this.#exclusive(() => this.#withLock(nodeName, work)).finally(() => this.wake());
   }
 
-  /** Finishes the step under way. */
+  /** Takes no lock, since that would end whatever step another instance is running. */
+  async look(nodeName: string): Promise<Scene | undefined> {
+    const { cluster } = this;
+    const snapshot = await cluster.look();
+    const node = snapshot.nodes.find(({ name }) => name === nodeName);
+    return node && { cluster, snapshot, verdict: diagnose(snapshot), node, incident: this.#incidentOf(nodeName) };
+  }
+
+  /** Resolves when the step under way has ended. */
+  settled(): Promise<void> {
+    return this.#exclusive(() => {});
+  }
+
+  /** Finishes the step under way, and starts no more. */
   stop(): Promise<void> {
     this.#stopped = true;
     return this.#exclusive(() => this.targets.close());
@@ -114,6 +127,7 @@ export class ClusterRunner {
     const { cluster } = this;
     this.#sawOneWriter = false;
     if (this.#stopped) return;
+    if (this.targets.anyInUse) await this.#releaseUnarmed();
     if (!actsOn(cluster.name)) return this.#standBy();
     const asked = this.#lookOrdered || requests.pending(cluster.name) !== undefined;
     const triggered = asked || policy().triggers.includes("observation");
@@ -237,21 +251,28 @@ export class ClusterRunner {
 
   async #withLock<T>(nodeName: string, work: (scene: Scene, target: Target) => Promise<T>): Promise<T | undefined> {
     const { cluster } = this;
-    const find = ({ nodes }: Snapshot) => nodes.find(({ name }) => name === nodeName);
     const before = cluster.snapshot();
-    const known = find(before);
+    const known = before.nodes.find(({ name }) => name === nodeName);
     if (!known) return undefined;
     const target = this.targets.of(known);
-    const incidentNow = () => currentIncident(this.#context.book.active(cluster.name), nodeName);
     try {
       if (known.server && !known.server.observeOnly) await target.lock(addressesOf(known, before));
-      const snapshot = await cluster.look();
-      const node = find(snapshot);
-      if (node?.address !== known.address) return undefined;
-      return await work({ cluster, snapshot, verdict: diagnose(snapshot), node, incident: incidentNow() }, target);
+      const scene = await this.look(nodeName);
+      return scene?.node.address === known.address ? await work(scene, target) : undefined;
     } finally {
-      if (incidentNow()?.fence?.status !== "armed" || !this.#context.actsOn(cluster.name)) await target.release();
+      await this.#releaseUnarmed();
     }
+  }
+
+  /** Between steps, only an armed fence keeps its lock. A target that is kept is neither swept nor reopened. */
+  #releaseUnarmed(): Promise<void> {
+    const { cluster } = this;
+    const nodes = this.#context.actsOn(cluster.name) ? cluster.snapshot().nodes : [];
+    return this.targets.releaseExcept(nodes.filter(({ name }) => this.#incidentOf(name)?.fence?.status === "armed"));
+  }
+
+  #incidentOf(nodeName: string): Incident | undefined {
+    return currentIncident(this.#context.book.active(this.cluster.name), nodeName);
   }
 
   /** Samples from before a step do not show its effect, so the node is sampled anew. */

@@ -22,7 +22,12 @@ import type { Grip, Target } from "./target.ts";
 /** `actor` is the person who ordered the fence by hand. */
 export type FenceOrder = Extract<Step, { do: "fence" }> & { actor?: string };
 
-export type FenceOutcome = { status: "verified" | "failed"; id: string } | { status: "refused"; guard: GuardResult };
+/** `interrupted`: the session was ended in the middle. The intent stands, for whoever acts to finish. */
+export type FenceOutcome =
+  { status: "verified" | "failed" | "interrupted"; id: string } | { status: "refused"; guard: GuardResult };
+
+/** A session that dies sooner than this was ended by the server, and not by a deadline. */
+const ENDED_WITHIN_MS = 2000;
 
 const DEPOSED: FenceOutcome = {
   status: "refused",
@@ -89,6 +94,9 @@ export async function fence(
       failures.push(`${name}: not tried, as a new look did not call for it`);
       break;
     }
+    const startedAtMs = clock.nowMs();
+    const mayBeInterrupted = layer === SQL_LAYER && grip !== undefined && !target.interrupted;
+    target.interrupted = false;
     try {
       const observed = await (layer === SQL_LAYER
         ? fenceBySql(target, { kind: order.kind, incident: id, node: node.name })
@@ -102,6 +110,13 @@ export async function fence(
       if (before.fence?.status !== "failed")
         await book.update(id, () => ({ kind: "layer-applied", message: `${name}: ${observed}` }));
     } catch (error) {
+      // Whoever takes the lock ends this session. That says nothing against the SQL fence, unless it happens twice.
+      const ended = order.actor !== undefined || clock.nowMs() - startedAtMs < ENDED_WITHIN_MS;
+      if (mayBeInterrupted && !target.grip && ended) {
+        target.interrupted = true;
+        await intent;
+        return { status: "interrupted", id };
+      }
       failures.push(`${name}: ${messageOf(error)}`);
     }
   }

@@ -49,6 +49,8 @@ export class Runner {
 
   /** Finishes the steps under way, and starts no more. */
   async stop(): Promise<void> {
+    // One slow step must not leave the other clusters unguarded.
+    await Promise.all([...this.#runners.values()].map((runner) => runner.settled()));
     this.#running = false;
     await Promise.all([...this.#runners.values()].map((runner) => runner.stop()));
   }

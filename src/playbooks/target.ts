@@ -16,6 +16,8 @@ export interface Grip {
 export class Target {
   /** Why the last attempt at a session failed. */
   error?: string;
+  /** The last attempt at a fence had its session ended. */
+  interrupted = false;
   readonly #engine: Engine;
   readonly #clock: Clock;
   #session?: FenceSession;
@@ -36,6 +38,10 @@ export class Target {
 
   get grip(): Grip | undefined {
     return this.#grip?.session.alive ? this.#grip : undefined;
+  }
+
+  get inUse(): boolean {
+    return this.#inUse;
   }
 
   get needsOpening(): boolean {

@@ -33,6 +33,10 @@ export class Targets {
     return [...this.#targets.values()].every(({ ready }) => ready);
   }
 
+  get anyInUse(): boolean {
+    return [...this.#targets.values()].some(({ inUse }) => inUse);
+  }
+
   known({ address }: NodeView): Target | undefined {
     return this.#targets.get(address);
   }
@@ -60,6 +64,11 @@ export class Targets {
       if (!node.server.fence) this.#swept.delete(node.address);
       else if (!this.#swept.has(node.address)) void this.#sweepWhileFenced(node, target);
     }
+  }
+
+  async releaseExcept(nodes: readonly NodeView[]): Promise<void> {
+    const kept = nodes.map((node) => this.known(node));
+    for (const target of this.#targets.values()) if (target.inUse && !kept.includes(target)) await target.release();
   }
 
   close(): void {

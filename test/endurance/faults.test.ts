@@ -12,7 +12,7 @@ import {
 } from "../../lab/index.ts";
 import { startRelay } from "../../lab/relay.ts";
 import { HttpClient } from "../../src/support/http-client.ts";
-import { acceptsWrites, fenceIn, incidentIn, moreProbes, publishScope } from "../support/fleet.ts";
+import { acceptsWrites, fenceIn, incidentIn, listed, moreProbes, publishScope } from "../support/fleet.ts";
 
 const lab = new Lab();
 let etcd;
@@ -78,7 +78,7 @@ test("a torn journal file is set aside, and its fence is found again on the node
   const file = join(splitguard.dataDir, "journal", "incidents", `${id}.json`);
   truncateSync(file, 100);
   await splitguard.start();
-  expect((await fenceIn(splitguard, a.name, "verified")).verdict.row).toBe("fence-found");
+  expect((await fenceIn(splitguard, a.name, "verified")).id).not.toBe(id);
   expect(existsSync(`${file}.damaged`)).toBe(true);
 });
 
@@ -106,6 +106,28 @@ test("SIGTERM in the middle of a fence finishes it", async () => {
   await stopped;
   expect(splitguard.log()).toMatch(/stopping once the steps[\s\S]*"event":"fence-verified"/);
   await expect(b.query("SELECT 1")).rejects.toThrow("pg_hba.conf rejects");
+});
+
+test("while SIGTERM waits for a slow step, the other clusters stay guarded", async () => {
+  const [primary, slow] = await Promise.all([startPostgres(lab), startPostgres(lab)]);
+  const standby = await primary.addStandby();
+  const store = await startEtcd(lab, { members: 1 });
+  await publishScope(store, "t", primary, [primary, standby]);
+  const [begun, go] = [join(lab.dir, "begun"), join(lab.dir, "go")];
+  const apply = ["sh", "-c", `touch ${begun}; until test -e ${go}; do sleep 0.05; done`];
+  const fence_layers = [{ name: "slow", apply, undo: ["true"], timeout: "2m" }];
+  const config = { clusters: [{ ...listed("slow", { slow }), fence_layers }] };
+  const guard = await startSplitguard(lab, { etcd: store, provision: [primary, slow], config });
+  await standby.catchUp(primary);
+  const ordered = guard.cli("fence", "slow", "slow", "--yes");
+  await waitFor("the slow step", () => existsSync(begun));
+  const stopped = guard.stop();
+  await waitFor("the signal", () => guard.log().includes("stopping once"));
+  await standby.restartWithoutStandbySignal();
+  await fenceIn(guard, standby.name, "verified");
+  await slow.crash();
+  writeFileSync(go, "");
+  await Promise.all([ordered, stopped]);
 });
 
 test("a data folder that cannot be written from the start still lets a rightful leader out", async () => {

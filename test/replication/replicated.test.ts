@@ -1,4 +1,4 @@
-import { existsSync } from "node:fs";
+import { existsSync, rmSync } from "node:fs";
 import { afterAll, beforeAll, expect, test } from "vitest";
 import { Lab, startEtcd, startPostgres, startSplitguard, waitFor } from "../../lab/index.ts";
 import { startRelay } from "../../lab/relay.ts";
@@ -28,12 +28,15 @@ beforeAll(async () => {
   ]);
   b = await a.addStandby();
   relay = await startRelay(lab, b);
-  poweredOff = `${lab.dir}/powered-off`;
+  poweredOff = `${lab.dir}/${b.name}-is-off`;
   await publishScope(patroniStore, "s", a, [a, { name: b.name, address: relay.address }]);
   const rest = {
     mode: "approve",
     triggers: ["webhook"],
-    fence_layers: ["sql", { name: "power", apply: ["touch", poweredOff], undo: ["true"] }],
+    fence_layers: [
+      "sql",
+      { name: "power", apply: ["touch", `${lab.dir}/{node}-is-off`], undo: ["true"], verify_timeout: "1s" },
+    ],
   };
   instances = [
     await join("one", { rest }, { etcd: patroniStore, provision: [a] }),
@@ -119,6 +122,44 @@ test.each(["kill", "freeze"])("another instance finishes a fence whose instance 
   expect(existsSync(poweredOff)).toBe(false);
 });
 
+test("a preview leaves the lock on the node with whoever holds it", async () => {
+  const [, other] = await roles();
+  const holder = await b.connect();
+  await holder.query("SELECT splitguard.take_lock()");
+  const preview = await other.api(`/api/v1/clusters/s/nodes/${b.name}/fence`, {
+    method: "POST",
+    json: { dry_run: true },
+  });
+  expect(preview.json.steps).not.toHaveLength(0);
+  await holder.query("SELECT 1");
+  await holder.end();
+});
+
+test("a fence by hand that the acting instance takes over tries no harsher layer", async () => {
+  const [acting, other] = await roles();
+  expect(await other.cli("fence", "s", b.name, "--yes")).toMatchObject({ exitCode: 0 });
+  expect((await fenceIn(acting, b.name, "verified")).fence.layers).toEqual(["sql"]);
+  expect(existsSync(poweredOff)).toBe(false);
+  expect((await other.cli("unfence", "s", b.name, "--yes")).exitCode).toBe(0);
+});
+
+test("a fence whose session is ended twice goes on to the next layer", async () => {
+  const [acting] = await roles();
+  let ended = 0;
+  relay.onSend = (chunk) => {
+    if (!chunk.includes("SET splitguard.fence = '{")) return true;
+    ended++;
+    void b.query("SELECT pg_terminate_backend(pid) FROM pg_locks WHERE locktype = 'advisory'");
+    return false;
+  };
+  await acting.cli("fence", "s", b.name, "--yes");
+  await waitFor("the next layer", () => existsSync(poweredOff));
+  expect(ended).toBeGreaterThanOrEqual(2);
+  relay.onSend = () => true;
+  await waitFor("the lift", async () => (await acting.cli("unfence", "s", b.name, "--yes")).exitCode === 0);
+  rmSync(poweredOff);
+});
+
 test("without etcd, fences and lifts by hand work from the local journal, which is merged afterwards", async () => {
   const [acting, other] = await roles();
   await etcd.kill();
@@ -128,10 +169,9 @@ test("without etcd, fences and lifts by hand work from the local journal, which 
   expect((await acting.metrics()).get("splitguard_cluster_primaries")).toBe(2);
   expect((await acting.cli("unfence", "s", b.name, "--yes")).exitCode).toBe(0);
   await acceptsWrites(b);
+  const [{ events }] = await acting.incidents();
   await etcd.start();
-  await waitFor("the merge", async () =>
-    (await other.incidents())[0].events.some(({ message }) => message.includes("as ordered")),
-  );
+  await waitFor("the merge", async () => (await other.incidents())[0].events.at(-1).at >= events.at(-1).at);
 });
 
 test("an etcd that was wiped gets the journal back", async () => {

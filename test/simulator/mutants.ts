@@ -66,7 +66,13 @@ export const MUTANTS: readonly Mutant[] = [
   {
     invariant: "fresh",
     flaw: "does not look again after taking the lock",
-    edits: [["src/playbooks/cluster-runner.ts", "const snapshot = await cluster.look();", "const snapshot = before;"]],
+    edits: [
+      [
+        "src/playbooks/cluster-runner.ts",
+        "const snapshot = await cluster.look();",
+        "const snapshot = cluster.snapshot();",
+      ],
+    ],
   },
   {
     invariant: "fresh",

@@ -29,6 +29,7 @@ const QUIET_MS = 200;
 const FIRST_SWEEPS_MS = [0, 0, 1, 2, 4];
 const UNDEFINED_FILE = "58P01";
 const TOO_MANY_CONNECTIONS = "53300";
+const TERMINATED = "57P01";
 const NOT_AUTHORIZED = "28000";
 
 /** A server's own defaults may cancel a step, or be unusable on a standby, as serializable is. */
@@ -243,7 +244,8 @@ export class PostgresFenceSession implements FenceSession {
     try {
       return (await this.#client.query<Row>(sql, values)).rows[0] as Row;
     } catch (error) {
-      if (!(error instanceof pg.DatabaseError) || error.severity === "FATAL") this.close();
+      // The severity is in the server's language.
+      if (!(error instanceof pg.DatabaseError) || error.severity === "FATAL" || error.code === TERMINATED) this.close();
       throw error;
     }
   }
