@@ -1,3 +1,4 @@
+import { dirname, join } from "node:path";
 import pg from "pg";
 import type { HostPort } from "../src/support/address.ts";
 import type { Lab } from "./lab.ts";
@@ -14,18 +15,20 @@ export class Pgbouncer {
     readonly port: number,
     /** The included file with one line for each database. */
     readonly databasesFile: string,
+    /** Reaches this very process, also when others share its port. */
+    readonly socket: string,
   ) {
     this.address = `127.0.0.1:${port}`;
   }
 
-  async connect(database: string): Promise<pg.Client> {
-    const client = new pg.Client({ host: "127.0.0.1", port: this.port, ...ADMIN, database });
+  async connect(database: string, host = "127.0.0.1"): Promise<pg.Client> {
+    const client = new pg.Client({ host, port: this.port, ...ADMIN, database });
     await client.on("error", () => {}).connect();
     return client;
   }
 
   async admin(command: string): Promise<Record<string, unknown>[]> {
-    const client = await this.connect("pgbouncer");
+    const client = await this.connect("pgbouncer", dirname(this.socket));
     try {
       return (await client.query(command)).rows;
     } finally {
@@ -43,12 +46,14 @@ export async function startPgbouncer(
   lab: Lab,
   databases: Record<string, HostPort>,
   settings: string[] = [],
+  /** Another PgBouncer's, with `so_reuseport` in both. */
+  sharedPort?: number,
 ): Promise<Pgbouncer> {
   const name = lab.uniqueName("pgbouncer");
-  lab.mkdir(name, { unprivileged: true });
+  const dir = lab.mkdir(name, { unprivileged: true });
   const write = (file: string, lines: string[]) =>
     lab.write(`${name}/${file}`, `${lines.join("\n")}\n`, { unprivileged: true });
-  const port = await lab.port();
+  const port = sharedPort ?? (await lab.port());
   const databasesFile = write(
     "databases.ini",
     Object.entries(databases).map(([database, at]) => `${database} = host=${at.host} port=${at.port} dbname=postgres`),
@@ -59,14 +64,14 @@ export async function startPgbouncer(
     "[pgbouncer]",
     "listen_addr = 127.0.0.1",
     `listen_port = ${port}`,
-    "unix_socket_dir =",
+    `unix_socket_dir = ${dir}`,
     "auth_type = scram-sha-256",
     `auth_file = ${write("users.txt", [`"${ADMIN.user}" "${ADMIN.password}"`])}`,
     `admin_users = ${ADMIN.user}`,
     ...settings,
   ]);
   const service = lab.spawn(name, [program("pgbouncer"), configFile], { unprivileged: true });
-  const pgbouncer = new Pgbouncer(service, port, databasesFile);
+  const pgbouncer = new Pgbouncer(service, port, databasesFile, join(dir, `.s.PGSQL.${port}`));
   await service.waitUntil("to answer", () => pgbouncer.admin("SHOW VERSION"));
   return pgbouncer;
 }

@@ -8,6 +8,12 @@ const KINDS = ["haproxy", "pgbouncer", "file", "etcd", "consul", "command"] as c
 const routeName = z.union([z.string().min(1).max(200), z.int().transform(String)]);
 const key = z.string().min(1).max(500);
 
+/** PgBouncer names its socket after its port, and the driver finds it by folder and port. */
+export const PGBOUNCER_SOCKET = /\/\.s\.PGSQL\.([1-9]\d{0,4})$/;
+
+const hasOnePlace = ({ socket, address }: { socket?: string; address?: string }) =>
+  (socket === undefined) !== (address === undefined);
+
 const routerSchema = (fields: FileFields) =>
   z
     .strictObject({
@@ -29,10 +35,20 @@ const routerSchema = (fields: FileFields) =>
       batch: z.int().min(1).max(1000).default(16),
       haproxy: z
         .strictObject({ socket: fields.path.optional(), address: address.optional() })
-        .refine(({ socket, address }) => (socket === undefined) !== (address === undefined), "give socket or address")
+        .refine(hasOnePlace, "give socket or address")
         .optional(),
       pgbouncer: z
-        .strictObject({ address, login: fields.login, tls: fields.tls.optional(), databases: fields.path.optional() })
+        .strictObject({
+          socket: fields.path
+            .refine((path) => PGBOUNCER_SOCKET.test(path), "expected a path such as /run/pgbouncer/.s.PGSQL.6432")
+            .optional(),
+          address: address.optional(),
+          login: fields.login,
+          tls: fields.tls.optional(),
+          databases: fields.path.optional(),
+        })
+        .refine(hasOnePlace, "give socket or address")
+        .refine(({ socket, tls }) => !(socket && tls), "PgBouncer has no TLS on a socket")
         .optional(),
       file: fields.path.optional(),
       etcd: z

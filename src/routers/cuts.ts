@@ -54,3 +54,17 @@ export async function waysTo(
 
 /** A server that is only down would come back with its next good check. */
 export const needsCut = (way: Located) => getsWrites(way) || (way.state === "down" && way.checked === true);
+
+/** The destinations of a route that would need a cut if they led to `node`, which cannot be told. */
+export async function doubtfulWaysTo(
+  settings: RouterSettings,
+  reading: Reading,
+  route: string,
+  snapshot: Snapshot,
+  node: NodeView,
+): Promise<Located[]> {
+  const all = await locate(settings, reading.routes.get(route) ?? [], snapshot.nodes);
+  return all.filter(
+    (each) => needsCut({ ...each, node }) && each.candidates?.some((other) => leadsTo({ ...each, node: other }, node)),
+  );
+}

@@ -20,7 +20,8 @@ const COLUMNS = [
   "weight",
   "check_status",
   "check_code",
-  "check_rise",
+  "chkfail",
+  "tracked",
 ] as const;
 type Row = Partial<Record<(typeof COLUMNS)[number], string>>;
 
@@ -52,13 +53,19 @@ export class Haproxy implements Router {
       routes,
       point: (moves) => eachMove(moves, (move) => this.#point(move, backends.get(move.route) ?? [])),
       cut: async (route, destinations) => {
-        for (const { id } of destinations) await this.#close(`${route}/${id}`, "state maint");
+        for (const { id, inherited } of destinations) {
+          // The lift opens only what was found open, so maintenance of its own would stay for good.
+          if (inherited) await this.#order(`shutdown sessions server ${route}/${id}`);
+          else await this.#close(`${route}/${id}`, "state maint");
+        }
       },
       restore: async (route, ids, leads) => {
-        for (const { id, checked } of routes.get(route)?.filter((each) => ids.includes(each.id)) ?? []) {
+        for (const row of backends.get(route)?.filter(({ svname = "" }) => ids.includes(svname)) ?? []) {
+          const server = `${route}/${row.svname}`;
           // A server that leaves maintenance counts as up before any check has run.
-          const distrust = checked && !leads ? [`set server ${route}/${id} health down`] : [];
-          await this.#order(`set server ${route}/${id} state ready`, ...distrust);
+          // One that tracks another takes that one's health, and HAProxy refuses to set it.
+          const distrust = hasOwnCheck(row) && !leads ? [`set server ${server} health down`] : [];
+          await this.#order(`set server ${server} state ready`, ...distrust);
         }
       },
     };
@@ -117,6 +124,9 @@ async function rowsOf(answer: string): Promise<Row[]> {
   return rows;
 }
 
+/** In maintenance the check's status and thresholds are blank, but its count of failures is still listed. */
+const hasOwnCheck = ({ check_status, chkfail }: Row) => Boolean(check_status || chkfail);
+
 /** An HTTP check, or any that is failing already. A passing TCP or login check passes on every node. */
 function mayFollowLeader({ check_status = "", check_code }: Row = {}): boolean {
   return check_status !== "" && (Number(check_code) >= 200 || !/OK|INI/.test(check_status));
@@ -134,7 +144,7 @@ function destinationsOf(servers: readonly Row[]): Destination[] {
     address: server.addr ?? "",
     state: stateOf(server),
     sessions: Number(server.scur),
-    // In maintenance the status of the check is blank, but its thresholds are still listed.
-    checked: Boolean(server.check_status || server.check_rise),
+    checked: hasOwnCheck(server) || Boolean(server.tracked),
+    inherited: server.status?.startsWith("MAINT (via"),
   }));
 }

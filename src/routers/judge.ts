@@ -5,7 +5,11 @@ import { diagnose } from "../core/verdict.ts";
 import type { Destination } from "./router.ts";
 
 /** A destination with the node that it leads to, if that is a node of the cluster. */
-export type Located = Destination & { readonly node?: NodeView };
+export type Located = Destination & {
+  readonly node?: NodeView;
+  /** In place of `node`, when it has no port and several nodes share its host. */
+  readonly candidates?: readonly NodeView[];
+};
 
 /** The node that should get the writes, when that is beyond doubt. With no authority, it is the only writer. */
 export function rightfulPrimary(snapshot: Snapshot): SeenNode | undefined {
@@ -32,14 +36,15 @@ export interface Comparison {
   readonly right: Located[];
   readonly wrong: Located[];
   readonly reaches: boolean;
-  /** Nothing is left for splitguard to change. The router's own health check may still have to pass. */
+  /** Nothing is left for splitguard to change. A health check may still have to pass, or a database to be enabled. */
   readonly settled: boolean;
 }
 
 export function compare(destinations: readonly Located[], primary: NodeView): Comparison {
   const right = destinations.filter((each) => leadsTo(each, primary));
   const wrong = destinations.filter((each) => !right.includes(each) && getsWrites(each));
-  const reaches = right.some(({ state }) => state === "open");
+  const open = right.filter(({ state }) => state === "open");
+  const reaches = open.some(({ disabled }) => !disabled);
   const awaitsCheck = right.some(({ state, checked }) => state === "down" && checked);
-  return { right, wrong, reaches, settled: wrong.length === 0 && (reaches || awaitsCheck) };
+  return { right, wrong, reaches, settled: wrong.length === 0 && (open.length > 0 || awaitsCheck) };
 }

@@ -3,7 +3,7 @@ import type { FenceLayer, FenceTarget } from "../playbooks/layers/layer.ts";
 import type { Runtime } from "../runtime.ts";
 import { messageOf } from "../support/errors.ts";
 import { isProxy, type RouterSettings, routesOf } from "./config.ts";
-import { cutsIn, dropCut, needsCut, saveCut, waysTo } from "./cuts.ts";
+import { cutsIn, doubtfulWaysTo, dropCut, needsCut, saveCut, waysTo } from "./cuts.ts";
 import { openRouter } from "./open.ts";
 import type { Router } from "./router.ts";
 
@@ -40,6 +40,14 @@ export function routerLayer(runtime: Runtime): FenceLayer {
         reading = await router.read();
       }
     }
+    // Last, so that all that is certain has been cut. Cutting on a guess could cut off the rightful primary.
+    for (const route of routes) {
+      const [way] = await doubtfulWaysTo(settings, reading, route, snapshot, node);
+      if (way)
+        throw new Error(
+          `${route}/${way.id} has no port and may lead to ${node.name}; give it a port, or its member's name`,
+        );
+    }
     return routes.length > 0;
   }
 
@@ -57,7 +65,7 @@ export function routerLayer(runtime: Runtime): FenceLayer {
       try {
         if (ids.length > 0) await reading.restore?.(route, ids, leads);
         const after = (await router.read()).routes.get(route);
-        if (after?.some(({ id, state }) => ids.includes(id) && state === "closed"))
+        if (after?.some(({ id, state, inherited }) => ids.includes(id) && state === "closed" && !inherited))
           throw new Error(`${route} is still closed to ${node.name}`);
       } catch (error) {
         await saveCut(journal, record);

@@ -33,18 +33,21 @@ export function locate(
   destinations: readonly Destination[],
   nodes: readonly NodeView[],
 ): Promise<Located[]> {
-  async function nodeAt({ id, address }: Destination): Promise<NodeView | undefined> {
+  async function find({ id, address }: Destination): Promise<Pick<Located, "node" | "candidates">> {
     const exact = nodes.find((node) => addressFor(settings, node) === address || node.address === address);
-    if (exact) return exact;
+    if (exact) return { node: exact };
     const { host, port } = splitAddress(address);
     const places = nodes.map((node) => splitAddress(addressFor(settings, node)));
     const [wanted = [], ...ips] = await Promise.all([host, ...places.map((place) => place.host)].map(ipsOf));
     const onHost = (index: number) => ips[index]?.some((ip) => wanted.includes(ip));
-    return (
+    const node =
       nodes.find((_, index) => onHost(index) && places[index]?.port === port) ??
       // A server with the member's name, at another port of its host, is the pooler in front of it.
-      nodes.find(({ name }, index) => onHost(index) && name === id)
-    );
+      nodes.find(({ name }, index) => onHost(index) && name === id);
+    if (node || !address.endsWith(":0")) return { node };
+    // HAProxy shows port 0 for a server with none, and connects to the port that each client came to.
+    const candidates = nodes.filter((_, index) => onHost(index));
+    return candidates.length > 1 ? { candidates } : { node: candidates[0] };
   }
-  return Promise.all(destinations.map(async (each) => ({ node: await nodeAt(each), ...each })));
+  return Promise.all(destinations.map(async (each) => ({ ...(await find(each)), ...each })));
 }

@@ -1,17 +1,26 @@
+import { dirname } from "node:path";
 import type pg from "pg";
 import { endpointFor } from "../config/logins.ts";
 import { connectPostgres, dropPostgres } from "../engines/postgres/connect.ts";
 import { joinAddress } from "../support/address.ts";
 import { messageOf } from "../support/errors.ts";
-import type { RouterSettings } from "./config.ts";
+import { PGBOUNCER_SOCKET, type RouterSettings } from "./config.ts";
 import { fileDocument, type Revision } from "./documents.ts";
 import { eachMove } from "./each-move.ts";
 import { withDatabaseAt } from "./pgbouncer-file.ts";
 import type { Destination, Move, Reading, Router } from "./router.ts";
 
 type Settings = NonNullable<RouterSettings["pgbouncer"]>;
-type Database = { name: string; host: string | null; port: number; paused: number; current_connections: number };
+type Database = {
+  name: string;
+  host: string | null;
+  port: number;
+  paused: number;
+  disabled: number;
+  current_connections: number;
+};
 type Server = { database: string; addr: string; port: number; close_needed: number };
+type Setting = { key: string; value: string };
 
 const ADMIN_DATABASE = "pgbouncer";
 
@@ -49,13 +58,15 @@ export class Pgbouncer implements Router {
 
   async #routes(): Promise<Map<string, Destination[]>> {
     const routes = new Map<string, Destination[]>();
-    for (const { name, host, port, paused, current_connections } of await this.#query<Database>("SHOW DATABASES")) {
+    for (const database of await this.#query<Database>("SHOW DATABASES")) {
+      const { name, host, port, paused, current_connections: sessions } = database;
       if (name === ADMIN_DATABASE) continue;
       const addresses = (host ?? "localhost").split(",").map((each) => joinAddress({ host: each.trim(), port }));
       const state = paused ? "closed" : "open";
+      const disabled = Boolean(database.disabled);
       routes.set(
         name,
-        addresses.map((address) => ({ id: address, address, state, sessions: current_connections })),
+        addresses.map((address) => ({ id: address, address, state, sessions, disabled })),
       );
     }
     // After a reload, transactions and sessions stay on the server where they began.
@@ -102,16 +113,38 @@ export class Pgbouncer implements Router {
   }
 
   async #query<Row>(sql: string): Promise<Row[]> {
-    const { address, login, tls } = this.#settings;
     try {
-      this.#client ??= await connectPostgres(endpointFor(address, login, { database: ADMIN_DATABASE, tls }), {
-        query_timeout: this.#timeoutMs,
-        connectionTimeoutMillis: this.#timeoutMs,
-      });
+      this.#client ??= await this.#connect();
       return (await this.#client.query(sql)).rows;
     } catch (error) {
       this.close();
       throw error;
     }
   }
+
+  async #connect(): Promise<pg.Client> {
+    const { socket, address = "", login, tls } = this.#settings;
+    const place = socket ? `${dirname(socket)}:${PGBOUNCER_SOCKET.exec(socket)?.[1]}` : address;
+    const client = await connectPostgres(endpointFor(place, login, { database: ADMIN_DATABASE, tls }), {
+      query_timeout: this.#timeoutMs,
+      connectionTimeoutMillis: this.#timeoutMs,
+    });
+    try {
+      if (!socket) await refuseSharedPort(client);
+      return client;
+    } catch (error) {
+      dropPostgres(client);
+      throw error;
+    }
+  }
+}
+
+/** A connection to a shared port reaches any one process, and the others would go on routing through a cut. */
+async function refuseSharedPort(client: pg.Client): Promise<void> {
+  const { rows } = await client.query<Setting>("SHOW CONFIG");
+  if (rows.some(({ key, value }) => key === "so_reuseport" && value !== "0"))
+    throw new Error(
+      "PgBouncer has so_reuseport on, so its address reaches only one of its processes; " +
+        "list one router for each process, with pgbouncer.socket in place of address",
+    );
 }

@@ -6,8 +6,12 @@ export interface Destination {
   /** `closed` by an administrator or by splitguard; `down` by the router's own doing. */
   readonly state: "open" | "closed" | "down";
   readonly sessions: number;
-  /** The router has a health check of its own for it. */
+  /** The router has a health check for it, which may be another destination's. */
   readonly checked?: boolean;
+  /** `closed` along with the destination that it tracks. It cannot be opened without that one. */
+  readonly inherited?: boolean;
+  /** It turns new clients away, whatever its state. Those that are connected go on writing. */
+  readonly disabled?: boolean;
 }
 
 /** Send a route's writes to one node only. */

@@ -78,6 +78,9 @@ test.each([
   [{ file: "m", route: "primary" }, "must hold {cluster}"],
   [{ file: "m", routes: { a: "x", b: "x" } }, "listed twice"],
   [{ converge: true, command: { read: ["cat"] } }, "is needed to converge"],
+  [{ pgbouncer: { login: { user: "u" } } }, "give socket or address"],
+  [{ pgbouncer: { socket: "/run/pgbouncer", login: { user: "u" } } }, ".s.PGSQL.6432"],
+  [{ pgbouncer: { socket: ".s.PGSQL.6432", login: { user: "u" }, tls: {} } }, "no TLS"],
   [{ command: { read: ["cat"], write: ["set", "{hots}"] } }, "it may hold {cluster}"],
 ])("the router %j is refused", (router, cause) => {
   expect(messageOf(routersSchema(fileFields(lab.dir)).safeParse([{ name: "r", ...router }]).error)).toContain(cause);

@@ -1,11 +1,12 @@
 import { existsSync, readFileSync, renameSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest";
 import { startConsul } from "../../lab/consul.ts";
 import { startHaproxy } from "../../lab/haproxy.ts";
 import { ADMIN, Lab, repositoryDir, startEtcd, startPostgres, startSplitguard, waitFor } from "../../lab/index.ts";
 import { startPgbouncer } from "../../lab/pgbouncer.ts";
 import { fenceIn, moreProbes } from "../support/fleet.ts";
+import { layerOver } from "./layer-over.ts";
 
 const SHARDS = Array.from({ length: 16 }, (_, index) => `shard-${index + 1}`);
 const lab = new Lab();
@@ -83,7 +84,13 @@ beforeAll(async () => {
   writeFileSync(mapFile, JSON.stringify(mapTo(a)));
   await put("/maps/shards", mapTo(a));
   await consul.api("kv/maps/shards", "PUT", mapTo(a));
-  haproxy = await startHaproxy(lab, each([a, { name: "b", address: b.address, flags: "disabled" }]));
+  haproxy = await startHaproxy(lab, {
+    ...each([a, { name: "b", address: b.address, flags: "disabled" }]),
+    // So seldom that no check undoes what the layer did.
+    checked: [{ name: "a", address: a.address, flags: "check inter 1h" }],
+    tracking: [{ name: "a", address: a.address, flags: "track checked/a" }],
+    portless: [{ name: "x", address: "127.0.0.1" }, a],
+  });
   pgbouncer = await startPgbouncer(lab, each(a));
   // With no trigger, nothing is fenced.
   const config = {
@@ -130,6 +137,17 @@ describe("observing", () => {
     await waitFor("the standby to be closed", async () => (await haproxy.statuses("shard-2")).b === "MAINT");
   });
 
+  test("a disabled PgBouncer database does not reach the primary, and convergence leaves it alone", async () => {
+    const labels = { router: "pgbouncer", cluster: "shard-6" };
+    await pgbouncer.admin('DISABLE "shard-6"');
+    await expect(pgbouncer.connect("shard-6")).rejects.toThrow();
+    await splitguard.waitForMetric("splitguard_router_reaches_primary", labels, 0);
+    await moreProbes(splitguard, 16);
+    await pgbouncer.admin('ENABLE "shard-6"');
+    await splitguard.waitForMetric("splitguard_router_reaches_primary", labels, 1);
+    expect((await splitguard.metrics()).sum("splitguard_router_changes_total", { router: "pgbouncer" })).toBe(0);
+  });
+
   test("a router that cannot be read is down, with the cause, and a broken map is never overwritten", async () => {
     const broken = lab.write("broken.json", '{"shards": {"shard-1": "a:1", "password": hunter2');
     const absent = { name: "absent", haproxy: { socket: join(lab.dir, "none.sock") } };
@@ -138,6 +156,12 @@ describe("observing", () => {
     expect((await routerView("broken")).error).toBe("the shard map cannot be read: it is not JSON");
     expect(readFileSync(broken, "utf8")).toMatch(/hunter2$/);
     expect((await splitguard.metrics()).all("splitguard_router_misrouted")).toEqual([]);
+  });
+
+  test("one of PgBouncer's stats_users is enough to observe", async () => {
+    const { address } = await startPgbouncer(lab, { "shard-1": a }, ["admin_users =", `stats_users = ${ADMIN.user}`]);
+    await splitguard.reload({ routers: [{ name: "stats", pgbouncer: { ...proxies()[1].pgbouncer, address } }] });
+    await splitguard.waitForMetric("splitguard_router_reaches_primary", { router: "stats", cluster: "shard-1" }, 1);
   });
 
   test("a socket that may not change anything says so", async () => {
@@ -200,6 +224,95 @@ test("the routers layer cuts routes and sessions, is never a full fence, outlast
   expect((await splitguard.api("/api/v1/incidents?open=true")).json).toEqual([]);
   expect(await haproxy.statuses("shard-3")).toEqual({ a: "no check", b: "MAINT" });
   expect(await pgbouncer.database("shard-3")).toMatchObject({ paused: 0 });
+});
+
+describe("the routers layer, on a node that lost the lease", () => {
+  const over = (...routers) => layerOver(lab, routers, { fenced: a, holder: b });
+  const inHaproxy = (routes, more = {}) => over({ ...proxies()[0], routes: { shard: routes }, ...more });
+  const inPgbouncer = (name, place) => ({
+    name,
+    routes: { shard: "shard-7" },
+    pgbouncer: { login: proxies()[1].pgbouncer.login, ...place },
+  });
+  const statusOf = async (backend) => (await haproxy.statuses(backend)).a;
+
+  beforeEach(async () => {
+    for (const server of ["checked/a", "tracking/a", "portless/x", "portless/a"])
+      await haproxy.send(`set server ${server} state ready`);
+    await haproxy.send("set server checked/a health up");
+  });
+
+  test.each([false, true])("leaves a checked server to its check at the lift, with converge %s", async (converge) => {
+    const layer = inHaproxy("checked", { converge });
+    await layer.apply();
+    expect(await statusOf("checked")).toBe("MAINT");
+    await layer.undo();
+    expect(await statusOf("checked")).toMatch(/^DOWN/);
+  });
+
+  test("cuts a tracking server that is only down, and hands it back to the check that it tracks", async () => {
+    await haproxy.send("set server checked/a health down");
+    const layer = inHaproxy("tracking", { converge: true });
+    await layer.apply();
+    expect(await statusOf("tracking")).toBe("MAINT");
+    await layer.undo();
+    expect(await statusOf("tracking")).toMatch(/^DOWN/);
+  });
+
+  test.each([
+    ["checked", "tracking"],
+    ["tracking", "checked"],
+  ])("cuts and lifts %s, then %s, though maintenance is inherited", async (...routes) => {
+    const session = await viaHaproxy("tracking");
+    const layer = inHaproxy(routes);
+    await layer.apply();
+    await expect(portOf(session)).rejects.toThrow();
+    await layer.undo();
+    for (const route of routes) expect(await statusOf(route)).toMatch(/^DOWN/);
+  });
+
+  test("takes a server with no port for the only node on its host", async () => {
+    const layer = inHaproxy("portless", { addresses: { [b.address]: `127.0.0.2:${b.port}` } });
+    await layer.apply();
+    expect(await haproxy.statuses("portless")).toEqual({ x: "MAINT", a: "MAINT" });
+    await layer.undo();
+    expect(await haproxy.statuses("portless")).toEqual({ x: "no check", a: "no check" });
+  });
+
+  test("fails where a server with no port may be either node, but cuts all the rest", async () => {
+    await expect(inHaproxy(["portless", "checked"]).apply()).rejects.toThrow("portless/x has no port");
+    expect(await haproxy.statuses("portless")).toEqual({ x: "no check", a: "MAINT" });
+    expect(await statusOf("checked")).toBe("MAINT");
+    await inHaproxy("portless", { addresses: { [a.address]: "127.0.0.1:0" } }).apply();
+    expect((await haproxy.statuses("portless")).x).toBe("MAINT");
+  });
+
+  test("ends the sessions of a disabled database, which is still disabled after the lift", async () => {
+    const session = await pgbouncer.connect("shard-7");
+    await session.query("BEGIN");
+    await pgbouncer.admin('DISABLE "shard-7"');
+    const layer = over(inPgbouncer("pool", { address: pgbouncer.address }));
+    await layer.apply();
+    await expect(portOf(session)).rejects.toThrow();
+    await layer.undo();
+    expect(await pgbouncer.database("shard-7")).toMatchObject({ paused: 0, disabled: 1 });
+    await pgbouncer.admin('ENABLE "shard-7"');
+  });
+
+  test("refuses a port that PgBouncer processes share, and cuts each through its socket", async () => {
+    const start = (port) => startPgbouncer(lab, { "shard-7": a }, ["so_reuseport = 1"], port);
+    const first = await start(undefined);
+    const processes = [first, await start(first.port)];
+    const paused = () => Promise.all(processes.map(async (one) => (await one.database("shard-7")).paused));
+    await expect(over(inPgbouncer("pool", { address: first.address })).apply()).rejects.toThrow(
+      /so_reuseport.*pgbouncer\.socket/,
+    );
+    const layer = over(...processes.map(({ socket }, index) => inPgbouncer(`pool-${index}`, { socket })));
+    await layer.apply();
+    expect(await paused()).toEqual([1, 1]);
+    await layer.undo();
+    expect(await paused()).toEqual([0, 0]);
+  });
 });
 
 describe("16 shards that change leader together", () => {
