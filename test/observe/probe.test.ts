@@ -1,3 +1,5 @@
+import { writeFileSync } from "node:fs";
+import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, expect, test, vi } from "vitest";
 import { ADMIN, Lab, prepareSplitguard, startPostgres } from "../../lab/index.ts";
 import { startPgbouncer } from "../../lab/pgbouncer.ts";
@@ -31,6 +33,16 @@ test("a prepared sample follows the server through writes and a promotion", asyn
   expect((await probe.sample()).positionBytes).toBeGreaterThan(before.positionBytes);
   await standby.promote();
   expect(await probe.sample()).toMatchObject({ role: "primary", writable: true, timeline: 2 });
+});
+
+test("a demotion changes neither the timeline nor the transaction count", async () => {
+  const server = await startPostgres(lab);
+  await server.query("CREATE TABLE t AS SELECT 1");
+  const { timeline, transactions } = await probeOf(server).sample();
+  await server.stop();
+  writeFileSync(join(server.dataDir, "standby.signal"), "");
+  await server.start();
+  expect(await probeOf(server).sample()).toMatchObject({ role: "standby", timeline, transactions });
 });
 
 test("samples pass through a pooler that gives each statement another session", async () => {
