@@ -3,6 +3,7 @@ import { join } from "node:path";
 import { afterAll, afterEach, beforeAll, expect, test } from "vitest";
 import { ADMIN, Lab, startPostgres, waitFor } from "../../lab/index.ts";
 import { engineModule } from "../../src/engines/postgres/index.ts";
+import { withSession } from "../../src/recovery/postgres/capture/server.ts";
 import { acceptsWrites, fenceableFiles } from "../support/fleet.ts";
 
 /** The SQL fence on a server that is set up unlike the lab's usual one. */
@@ -34,7 +35,7 @@ beforeAll(async () => {
   server = await startPostgres(lab, {
     initdbArgs: ["--encoding=LATIN1"],
     hba: ["hostssl all nobody all scram-sha-256"],
-    settings: { default_transaction_isolation: "serializable" },
+    settings: { default_transaction_isolation: "serializable", standard_conforming_strings: "off" },
   });
   await server.query(`CREATE ROLE app LOGIN PASSWORD 'pw'; CREATE ROLE "rené" LOGIN;
     ALTER DEFAULT PRIVILEGES GRANT EXECUTE ON FUNCTIONS TO app; ALTER DEFAULT PRIVILEGES GRANT USAGE ON SCHEMAS TO app`);
@@ -122,6 +123,30 @@ test("provisioning does not wait for a synchronous standby that is away", async 
   expect(await server.value("SELECT rolcanlogin FROM pg_roles WHERE rolname = 'mon'")).toBe(true);
   await admin.query("ALTER SYSTEM RESET synchronous_standby_names");
   await admin.query("SELECT pg_reload_conf()");
+});
+
+test("a standby is seen though its default isolation is serializable", async () => {
+  await server.query(`ALTER ROLE ${ADMIN.user} SET default_transaction_isolation = 'read committed'`);
+  const standby = await server.addStandby();
+  const probe = engine.probe(standby.address, () => {});
+  expect(await probe.sample()).toMatchObject({ role: "standby" });
+  probe.close();
+  await standby.crash();
+});
+
+test("a full server is fenced through its reserved slots, and copied despite a transaction timeout", async () => {
+  const settings = { max_connections: 7, superuser_reserved_connections: 2, reserved_connections: 4 };
+  const full = await startPostgres(lab, { version: 18, settings });
+  const admin = { host: full.host, port: full.port, ...ADMIN };
+  await engineModule.provisioner.provision(admin, logins);
+  await full.query("ALTER DATABASE postgres SET transaction_timeout = '1min'");
+  const { rows } = await withSession(admin, undefined, (client) => client.query("SHOW transaction_timeout"));
+  expect(rows).toEqual([{ transaction_timeout: "0" }]);
+  await full.connect();
+  const last = await waitFor("a reserved slot", () => engine.openFenceSession(full.address));
+  await last.apply(marker, {});
+  expect(await last.verify()).toContain("commits have stopped");
+  await full.crash();
 });
 
 test("a login trigger that writes does not lock the fencer out of a fenced server", async () => {

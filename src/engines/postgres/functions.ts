@@ -30,7 +30,7 @@ export function serverFunctions(spared: string[]): ServerFunction[] {
     signature: `splitguard.${signature}`,
     callers,
     definition: `CREATE OR REPLACE FUNCTION splitguard.${signature} RETURNS ${returns} LANGUAGE plpgsql
-SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS ${pg.escapeLiteral(body)}`,
+SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS ${pg.escapeLiteral(body)}`,
   });
   return [
     define(

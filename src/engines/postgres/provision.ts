@@ -29,6 +29,10 @@ END $$`;
 const skipLoginTriggers = (user: string) =>
   `DO ${literal(`BEGIN IF current_setting('event_triggers', true) IS NOT NULL THEN ALTER ROLE ${identifier(user)} SET event_triggers = off; END IF; END`)}`;
 
+/** PostgreSQL 16 and later can keep slots free for these, as `reserved_connections`. */
+const mayUseReserve = (user: string) =>
+  `DO ${literal(`BEGIN IF to_regrole('pg_use_reserved_connections') IS NOT NULL THEN GRANT pg_use_reserved_connections TO ${identifier(user)}; END IF; END`)}`;
+
 function usersOf(logins: Logins, purposes: readonly Purpose[] = PURPOSES): string[] {
   return [...new Set(purposes.flatMap((purpose) => logins[purpose]?.user ?? []))];
 }
@@ -87,11 +91,14 @@ function statements(logins: Logins): string[] {
     return [
       `DO ${literal(`BEGIN IF NOT EXISTS (SELECT FROM pg_roles WHERE rolname = ${literal(user)}) THEN ${create}; END IF; END`)}`,
       `ALTER ROLE ${identifier(user)} LOGIN${password ? ` PASSWORD ${literal(scramVerifier(password.reveal()))}` : ""}`,
+      // A standby refuses every query under a default of serializable, and a pooler refuses a startup option.
+      `ALTER ROLE ${identifier(user)} SET default_transaction_isolation = 'read committed'`,
       ...new Set(purposes.flatMap((purpose) => grantsFor(purpose, identifier(user), purposes.includes("fencer")))),
     ];
   });
-  if (!logins.fencer) return roles;
   const users = (purposes: readonly Purpose[]) => usersOf(logins, purposes);
+  roles.push(...users(["monitor", "fencer"]).map(mayUseReserve));
+  if (!logins.fencer) return roles;
   const spared = users(["monitor", "fencer", "evidence"]);
   const functions = serverFunctions(spared);
   return [

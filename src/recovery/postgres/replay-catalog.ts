@@ -6,6 +6,11 @@ export const TEXT_SETTINGS = `SET client_encoding = 'UTF8'; SET standard_conform
 SET TimeZone = 'UTC'; SET DateStyle = 'ISO, YMD'; SET IntervalStyle = 'postgres'; SET extra_float_digits = 3;
 SET bytea_output = 'hex'; SET lc_monetary = 'C'; SET xmloption = 'content'; SET array_nulls = on;`;
 
+/** PostgreSQL 17 and later have a timeout that ends the whole session. */
+export const NO_TRANSACTION_TIMEOUT = `DO $$ BEGIN
+  PERFORM set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';
+END $$;`;
+
 /** An extension's `=` is found only on the search path. Off it, ltree has none, and citext silently gets that of text. */
 export const FIND_OPERATORS = `DO $$ BEGIN
   PERFORM set_config('search_path', concat_ws(', ', nullif(current_setting('search_path'), ''),

@@ -1,4 +1,4 @@
-import { FIND_OPERATORS, TEXT_SETTINGS } from "./replay-catalog.ts";
+import { FIND_OPERATORS, NO_TRANSACTION_TIMEOUT, TEXT_SETTINGS } from "./replay-catalog.ts";
 
 const RECEIPTS_COMMENT = "splitguard replay receipts, format 1";
 
@@ -20,6 +20,7 @@ SET session_replication_role = replica; -- the effects of triggers and cascades 
 SET row_security = off; SET lock_timeout = '900ms'; SET statement_timeout = 0; SET jit = off;
 SET client_min_messages = warning;
 SET default_transaction_isolation = 'read committed'; -- a check must see what was committed while it waited
+${NO_TRANSACTION_TIMEOUT}
 ${FIND_OPERATORS}
 DO $$ BEGIN
   IF NOT pg_try_advisory_lock(hashtextextended('splitguard replay', 0)) THEN

@@ -3,7 +3,7 @@ import type pg from "pg";
 import type { Endpoint } from "../../../config/logins.ts";
 import { connectPostgres, dropPostgres } from "../../../engines/postgres/connect.ts";
 import { messageOf } from "../../../support/errors.ts";
-import { TEXT_SETTINGS } from "../replay-catalog.ts";
+import { NO_TRANSACTION_TIMEOUT, TEXT_SETTINGS } from "../replay-catalog.ts";
 import { parseHistory, parseLsn, type Timeline } from "../wal/log.ts";
 
 const QUERY_TIMEOUT_MS = 60_000;
@@ -47,7 +47,7 @@ export async function withSession<Result>(
   const client = await connectPostgres({ ...endpoint, database }, { options, query_timeout: 0 });
   return using(client, async () => {
     failWhenSilent(client, QUERY_TIMEOUT_MS);
-    await client.query(TEXT_SETTINGS);
+    await client.query(`${TEXT_SETTINGS} ${NO_TRANSACTION_TIMEOUT}`);
     return work(client);
   });
 }
