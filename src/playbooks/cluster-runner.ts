@@ -292,11 +292,12 @@ export class ClusterRunner {
   }
 
   async #followUp(id: string, snapshot: Snapshot): Promise<void> {
-    const { book, reconciler } = this.#context;
+    const { book, reconciler, actsOn } = this.#context;
     const isOpen = (incident: Incident | undefined): incident is Incident =>
       incident !== undefined && isVisible(incident) && !incident.outcome;
     const known = book.get(id);
-    if (!isOpen(known)) return;
+    // After a pause in the middle of a pass, this copy of the incident may be long out of date.
+    if (!isOpen(known) || !actsOn(snapshot.cluster)) return;
     const verdict = diagnose(snapshot, [known.node]);
     const { survivor } = verdict;
     if (
