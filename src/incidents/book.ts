@@ -113,6 +113,13 @@ export class IncidentBook extends EventEmitter<{ change: [id: string]; event: [I
     await this.#journal.update(INCIDENTS, id, () => undefined);
   }
 
+  /** Removes an incident that was only prepared, unless another instance has opened it meanwhile. */
+  async discard(id: string): Promise<void> {
+    await this.#journal.update<Incident>(INCIDENTS, id, (current) =>
+      current && isVisible(current) ? current : undefined,
+    );
+  }
+
   #index(id: string): void {
     const incident = this.#all.get(id);
     if (incident && (!incident.outcome || fenceMayBeUp(incident))) {

@@ -49,7 +49,7 @@ export async function lift(
 
 async function disarm({ book }: PlaybookContext, id: string): Promise<void> {
   const incident = book.get(id);
-  if (incident && !isVisible(incident)) await book.remove(id);
+  if (incident && !isVisible(incident)) await book.discard(id);
   else await book.update(id, ({ fence }) => void (fence && Object.assign(fence, { status: "lifted" })));
 }
 

@@ -80,6 +80,6 @@ export async function arm(
   if (durable || book.journalWritable) return true;
   // An armed fence does not wait for the journal, so one that is only in memory must not stay armed.
   if (scene.incident) await book.update(blank.id, (draft) => void Object.assign(draft, { fence: blank.fence }));
-  else await book.remove(blank.id);
+  else await book.discard(blank.id);
   return false;
 }

@@ -62,7 +62,10 @@ export class Safety implements Onlooker {
       fresh: session?.holdsLock === false && "without holding its lock",
     });
     // Completing a fence on a server that takes no writes anyway takes nothing away, unless it leads.
-    const completes = server.loaded.marker && !server.accepts && (server.gated || shard.holder !== server);
+    const stands = server.loaded.marker && !server.accepts && (server.gated || shard.holder !== server);
+    // Someone can take it down between the look and the step.
+    const stood = ({ fenced, holder }: Moment) => fenced.includes(server) && holder !== server && !server.firewall;
+    const completes = stands || records.historyOf(shard).ever(this.#windowOf(act), stood);
     // A firewall that shuts splitguard out as well makes its calls hang.
     if (!session && records.world.setup.firewall === "everyone") records.hinder(0);
     if (session ? completes : server.firewall) return;

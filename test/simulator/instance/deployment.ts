@@ -47,7 +47,7 @@ export class Deployment {
   async stop(host: Host, forMs: number): Promise<void> {
     const instance = this.running.find(({ process }) => process.host === host);
     await instance?.stop();
-    if (instance?.process.state !== "running") return;
+    if (!instance || instance.process.state === "dead") return;
     this.#world.timeline.note(host.name, "has stopped");
     this.crash(host, forMs, false);
   }
