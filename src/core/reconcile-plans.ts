@@ -31,19 +31,20 @@ export function obstacleTo(kind: ReconcileKind, facts: Facts): string | undefine
   }
   if (!facts.can.copy) return "evidence-first: no evidence login is configured";
   if (mayHoldNewerCommits(facts)) {
-    return `evidence-first: ${name} may have followed a leader since its log was copied, and the lead has changed again, so it may hold commits that ${leader.name} lacks. Back up its data directory, then rebuild it outside splitguard`;
+    return `evidence-first: ${name} may have led, or followed a former leader, since its log was copied, so it may hold commits that ${leader.name} lacks. Back up its data directory, then rebuild it outside splitguard`;
   }
   if (!facts.rebuilder) return "no manager can rebuild this node, and recovery.rebuild_command is not set";
   const agentGone = facts.rebuilder === "manager" && !node?.standing?.registered;
   return agentGone ? (agentAdvice(facts) ?? `the agent on ${name} is not running`) : undefined;
 }
 
-/** It can rejoin between two looks, and then be the last to have what a second failover lost. */
+/** Between two looks it can be promoted, or rejoin and then be the last to have what a second failover lost. */
 function mayHoldNewerCommits({ record, node, leader }: Facts): boolean {
   const { timeline, survivor_timeline } = record;
-  if (survivor_timeline === undefined || survivor_timeline === leader?.server.timeline) return false;
+  if (survivor_timeline === undefined) return false;
   const now = node?.server?.timeline;
-  return now === undefined || (now !== timeline && now >= survivor_timeline);
+  const stayed = now !== undefined && (now === timeline || now < survivor_timeline);
+  return !stayed && (now ?? survivor_timeline) !== leader?.server.timeline;
 }
 
 /** What a person must do for a fenced primary that nothing will demote. None until its log is safe. */

@@ -116,9 +116,9 @@ function copyStep(facts: Facts): Extract<ReconcileStep, { do: "copy" | "top-up" 
 }
 
 /** It can lose its fence, commit and be demoted between two probes. Until it is rewound, its counter shows that. */
-function wroteUnseen({ record: { copied, timeline }, node, survivor }: Facts): boolean {
-  const kept = timeline !== undefined && node?.server?.timeline === timeline && !follows(node, survivor);
-  return kept && copied?.role === "primary" && (node?.server?.transactions ?? 0) > (copied.transactions ?? Infinity);
+function wroteUnseen({ record: { copied, timeline }, node }: Facts): boolean {
+  const kept = timeline !== undefined && node?.server?.timeline === timeline && node.server.streaming === false;
+  return kept && (node?.server?.transactions ?? 0) > (copied?.transactions ?? Infinity);
 }
 
 export function livePlan({ plan }: Incident): Plan | undefined {

@@ -139,6 +139,12 @@ describe("a fence", () => {
     expect(actionsOf(snapshot([primary("a"), fenced("b")]))).toMatchObject([{ do: "fence", by: "resume" }]);
   });
 
+  test("is not completed on a standby that holds the lease", () => {
+    const nodes = [primary("a"), fenced("b", "second-writer", { role: "standby" })];
+    expect(steps(snapshot(nodes, { holder: "a", trust: "no-quorum" }))).toContain("fence b");
+    expect(steps(snapshot(nodes, { holder: "b", trust: "no-quorum" }))).not.toContain("fence b");
+  });
+
   test("is set again when it is removed, or when a commit gets through", () => {
     expect(steps(split, verified("b"))).toEqual(["fence b"]);
     expect(steps(snapshot([primary("a"), fenced("b", "last-writer", { transactions: 11 })]), verified("b"))).toEqual([

@@ -189,12 +189,13 @@ test("nothing is replayed once the node has led without being seen to rewind", (
   expect(stepFor({ ...approved, record: { led_unseen: true } })).toMatchObject({ do: "end-plan", status: "void" });
 });
 
-test("after a second failover, a node is rebuilt only if it is seen not to have followed the first survivor", () => {
+test("a node is not rebuilt while it may be on a timeline that is neither its old one nor the leader's", () => {
   const approved = { plan: "rebuild", fence: undefined, timeline: 1, survivorTimeline: 2 };
   const again = { ...approved, survivor: { role: "primary", writable: true, timeline: 3 } };
   expect(stepFor({ ...approved, timelineNow: 2 })?.do).toBe("rebuild");
   expect(stepFor({ ...approved, role: undefined })?.do).toBe("rebuild");
-  expect(stepFor({ ...again, timelineNow: 1 })?.do).toBe("rebuild");
+  expect(stepFor({ ...approved, timelineNow: 3 })?.do).toBe("end-plan");
+  for (const timelineNow of [1, 3]) expect(stepFor({ ...again, timelineNow })?.do).toBe("rebuild");
   expect(stepFor({ ...again, timelineNow: 2 })).toMatchObject({
     do: "end-plan",
     reason: expect.stringContaining("may hold commits that new lacks"),
