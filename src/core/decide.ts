@@ -1,6 +1,6 @@
 import { type Circumstances, checkGuards } from "./guards.ts";
 import { fenceMayBeUp, type GuardResult, type Incident, type Mode, type Plan } from "./incident.ts";
-import { reasonToLift } from "./lift.ts";
+import { carriesCopy, reasonToLift } from "./lift.ts";
 import { type Picture, pictureOf } from "./picture.ts";
 import type { FenceMarker, NodeView, Snapshot } from "./snapshot.ts";
 import { diagnose, type Verdict } from "./verdict.ts";
@@ -154,7 +154,8 @@ function keepFence(subject: Subject): Step | undefined {
     // Closing the gaps in an automatic fence on a writer is a new fence, which only a verdict can justify.
     // A standby that holds the lease is about to be a writer.
     const promoting = node.server?.role === "standby" && subject.snapshot.leadership?.holder === node.member;
-    const justified = marker.kind === "manual" || !(node.server?.writable || promoting);
+    const ordered = marker.kind === "manual" && !carriesCopy(picture, node);
+    const justified = ordered || !(node.server?.writable || promoting);
     return justified ? { do: "fence", kind: marker.kind, by: "resume", guards: [] } : undefined;
   }
   if (marker || !fence || !node.server) return undefined;

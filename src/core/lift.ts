@@ -45,7 +45,7 @@ function mayBeAlias({ snapshot, unseen }: Picture, { neverListed, server }: Node
   return Boolean(snapshot.leadership && neverListed) && unseen.some(({ name }) => name === server?.fence?.node);
 }
 
-function carriesCopy({ snapshot }: Picture, { server }: NodeView): boolean {
+export function carriesCopy({ snapshot }: Picture, { server }: NodeView): boolean {
   const fenced = server?.fence?.node;
   if (fenced === undefined) return false;
   return !snapshot.nodes.some(

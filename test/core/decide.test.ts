@@ -145,6 +145,15 @@ describe("a fence", () => {
     expect(steps(snapshot(nodes, { holder: "b", trust: "no-quorum" }))).not.toContain("fence b");
   });
 
+  test("by hand is not completed on a writer that only copied its marker", () => {
+    const writer = (node) => primary("b", { fence: { kind: "manual", incident: "i", node } });
+    const stepsWith = (node) => steps(snapshot([fenced("a", "manual"), writer(node)], { holder: "b", paused: true }));
+    expect(stepsWith("b")).toContain("fence b");
+    expect(steps(snapshot([fenced("a", "manual"), writer("a")], { holder: "a", paused: true }))).not.toContain(
+      "fence b",
+    );
+  });
+
   test("is set again when it is removed, or when a commit gets through", () => {
     expect(steps(split, verified("b"))).toEqual(["fence b"]);
     expect(steps(snapshot([primary("a"), fenced("b", "last-writer", { transactions: 11 })]), verified("b"))).toEqual([

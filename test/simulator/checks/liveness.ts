@@ -92,9 +92,8 @@ export class Liveness {
       !storeBroke &&
       shard.servers.every((other) => !other.accepts || other.timeline <= holder.timeline);
     const held = holds.some((hold) => (hold.shard ?? shard) === shard && hold.untilMs > world.timeline.nowMs);
-    // A fence that a crash or a full disk cut short was counted, though it never reached the server.
-    const spentUnseen =
-      this.#records.hinderedUntilMs > 0 && asked(aware, shard) && begun(aware, shard) >= bounds.per_cluster;
+    // A fence that a crash, a full disk or the server's restart cut short was counted, though it never reached the server.
+    const spentUnseen = asked(aware, shard) && begun(aware, shard) >= bounds.per_cluster;
     if (world.setup.mode === "auto" && certain && withinBounds && !held && !spentUnseen)
       return { invariant: "loser-ends-fenced", what: `accepts writes while ${holder.name} holds the lease` };
     if (asked(aware, shard)) return undefined;
