@@ -37,8 +37,7 @@ export class ByHand {
 
   /** With `term`, only if leadership is still as the person saw it in the preview. */
   async fence(cluster: string, node: string, actor: string, term?: string): Promise<Incident> {
-    const { plans, clock } = this.#context;
-    const { id } = await this.#order(cluster, node, async (scene, target, runner) => {
+    const ended = await this.#order(cluster, node, async (scene, target, runner) => {
       const { guards, term: present } = this.#preview(scene, runner);
       if (term !== undefined && term !== present) throw new UserError("leadership has changed; look again", 409);
       const outcome = await fence(
@@ -49,12 +48,10 @@ export class ByHand {
       );
       if (outcome.status === "refused") throw refusal(outcome.guard);
       await runner.stepEnded(scene, target);
-      return outcome;
+      return { status: outcome.status, incident: this.#context.plans.find(outcome.id) };
     });
-    // The instance that acts sees the intent, and may take the fence over.
-    const isUnderWay = () => plans.find(id).plan?.status === "approved" && plans.find(id).plan?.kind === "fence";
-    for (let waitedMs = 0; isUnderWay() && waitedMs < TAKEOVER_MS; waitedMs += POLL_MS) await clock.sleep(POLL_MS);
-    const incident = plans.find(id);
+    const { id } = ended.incident;
+    const incident = ended.status === "interrupted" ? await this.#afterTakeover(id) : ended.incident;
     if (incident.fence?.status === "verified") return incident;
     if (incident.fence?.status === "failed") throw new UserError(`the fence failed: ${incident.fence.error}`, 502);
     throw new UserError(`the fence was interrupted, and is not verified: see \`splitguard incidents ${id}\``, 502);
@@ -83,6 +80,15 @@ export class ByHand {
       if (error !== undefined) throw new UserError(`the fence is still up: ${error}`, 502);
       return true;
     });
+  }
+
+  /** The instance that acts sees the intent, takes the lock and finishes the fence. */
+  async #afterTakeover(id: string): Promise<Incident> {
+    const { plans, clock } = this.#context;
+    const isUnderWay = ({ plan }: Incident) => plan?.kind === "fence" && plan.status === "approved";
+    for (let waitedMs = 0; isUnderWay(plans.find(id)) && waitedMs < TAKEOVER_MS; waitedMs += POLL_MS)
+      await clock.sleep(POLL_MS);
+    return plans.find(id);
   }
 
   #preview(scene: Scene, runner: ClusterRunner): FencePreview {
