@@ -62,7 +62,9 @@ function begin(facts: Facts): ReconcileStep | undefined {
   return node?.server ? copyStep(facts) : unreachable(facts);
 }
 
-function unreachable({ incident }: Facts): ReconcileStep {
+function unreachable({ incident, node }: Facts): ReconcileStep | undefined {
+  // Just after a start it has neither answered nor failed.
+  if (node && node.error === undefined) return undefined;
   return { do: "unavailable", reason: `${incident.node} cannot be reached` };
 }
 
@@ -94,7 +96,10 @@ function leadsAgain({ incident, record, leader, fenced, snapshot }: Facts): bool
   if (leader?.name !== incident.node || fenced || record.rejoined_at) return false;
   // On another timeline it may have been rewound in between, unseen.
   const kept = record.timeline !== undefined && record.timeline === leader.server.timeline;
-  return (kept || nothingDiverged(record, incident.node)) && pictureOf(snapshot).writers.length === 1;
+  const { writers, unseen } = pictureOf(snapshot);
+  // With no authority to name the leader, a node that is out of sight may be the other writer.
+  const alone = writers.length === 1 && (snapshot.leadership !== undefined || unseen.length === 0);
+  return alone && (kept || nothingDiverged(record, incident.node));
 }
 
 function copyStep(facts: Facts): Extract<ReconcileStep, { do: "copy" | "top-up" }> | undefined {

@@ -55,6 +55,7 @@ export async function resolve({ book, clock }: PlaybookContext, id: string, reas
   await book.update(id, (draft) => {
     if (draft.outcome) return undefined;
     Object.assign(draft, { outcome: "resolved", closed_at: isoNow(clock) });
+    if (draft.plan?.status === "waiting") draft.plan.status = "void";
     return { kind: "resolved", message: `Resolved: ${reason}.` };
   });
 }

@@ -89,7 +89,10 @@ function stepFor(changes) {
     timeline: "timelineNow" in c ? c.timelineNow : c.streaming ? 2 : 1,
     transactions: 5,
   };
-  const nodes = [node("old", old), node("new", c.survivor ?? { role: "primary", writable: true, timeline: 2 })];
+  const nodes = [
+    node("old", old),
+    node("new", "survivor" in c ? c.survivor : { role: "primary", writable: true, timeline: 2 }),
+  ];
   return nextStep(
     factsOf({
       ...c,
@@ -98,7 +101,7 @@ function stepFor(changes) {
         cluster: "shop",
         engine: "postgres",
         nodes,
-        leadership: { trust: c.trust, holder: c.holder, term: "now" },
+        leadership: c.unmanaged ? undefined : { trust: c.trust, holder: c.holder, term: "now" },
       },
       wallMs: NOW,
       instance: "here",
@@ -181,6 +184,12 @@ test("a node that leads again is taken to have kept its writes only where its ti
   const leads = { holder: "old", role: "primary", fence: undefined, survivor: { role: "standby" } };
   expect(stepFor({ ...leads, timeline: 1 })?.do).toBe("resolve");
   expect(stepFor({ ...leads, timeline: undefined, timelineNow: undefined })?.do).not.toBe("resolve");
+});
+
+test("with no manager, a node does not lead again while the other writer is out of sight", () => {
+  const writes = { unmanaged: true, role: "primary", fence: undefined, timeline: 1 };
+  expect(stepFor({ ...writes, survivor: { role: "standby" } })?.do).toBe("resolve");
+  expect(stepFor({ ...writes, survivor: undefined })?.do).not.toBe("resolve");
 });
 
 test("nothing is replayed once the node has led without being seen to rewind", () => {
