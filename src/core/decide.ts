@@ -152,8 +152,9 @@ function keepFence(subject: Subject): Step | undefined {
   if (picture.strangers.some(({ name }) => name === node.name)) return undefined;
   if (marker && mode !== "observe" && (fence?.status !== "verified" || breached(subject))) {
     // Closing the gaps in an automatic fence on a writer is a new fence, which only a verdict can justify.
-    // A standby that holds the lease is about to be a writer.
-    const promoting = node.server?.role === "standby" && subject.snapshot.leadership?.holder === node.member;
+    // A standby that may hold the lease is about to be a writer.
+    const { holder, trust } = subject.snapshot.leadership ?? {};
+    const promoting = node.server?.role === "standby" && (holder === node.member || trust === "no-quorum");
     const ordered = marker.kind === "manual" && !carriesCopy(picture, node);
     const justified = ordered || !(node.server?.writable || promoting);
     return justified ? { do: "fence", kind: marker.kind, by: "resume", guards: [] } : undefined;

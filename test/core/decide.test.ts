@@ -139,10 +139,11 @@ describe("a fence", () => {
     expect(actionsOf(snapshot([primary("a"), fenced("b")]))).toMatchObject([{ do: "fence", by: "resume" }]);
   });
 
-  test("is not completed on a standby that holds the lease", () => {
+  test("is not completed on a standby that may hold the lease", () => {
     const nodes = [primary("a"), fenced("b", "second-writer", { role: "standby" })];
-    expect(steps(snapshot(nodes, { holder: "a", trust: "no-quorum" }))).toContain("fence b");
-    expect(steps(snapshot(nodes, { holder: "b", trust: "no-quorum" }))).not.toContain("fence b");
+    expect(steps(snapshot(nodes))).toContain("fence b");
+    for (const leadership of [{ holder: "b", doubt: "twins" }, { trust: "no-quorum" }])
+      expect(steps(snapshot(nodes, leadership))).not.toContain("fence b");
   });
 
   test("by hand is not completed on a writer that only copied its marker", () => {
