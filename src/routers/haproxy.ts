@@ -46,6 +46,8 @@ export class Haproxy implements Router {
     const rows = await rowsOf(await this.#send(SHOW_SERVERS));
     if (rows.length > 0 && rows.every(({ addr }) => !addr))
       throw new Error("HAProxy hides its servers' addresses; the socket needs level operator or admin");
+    // Its check has agreed. It may lead and step down again with no move in between.
+    for (const row of rows) if (isFailing(row)) this.#markedDown.delete(`${row.pxname}/${row.svname}`);
     const backends = new Map<string, Row[]>();
     for (const row of rows) backends.set(row.pxname ?? "", [...(backends.get(row.pxname ?? "") ?? []), row]);
     const routes = new Map([...backends].map(([name, servers]) => [name, destinationsOf(servers)]));
@@ -127,9 +129,11 @@ async function rowsOf(answer: string): Promise<Row[]> {
 /** In maintenance the check's status and thresholds are blank, but its count of failures is still listed. */
 const hasOwnCheck = ({ check_status, chkfail }: Row) => Boolean(check_status || chkfail);
 
+const isFailing = ({ check_status = "" }: Row) => check_status !== "" && !/OK|INI/.test(check_status);
+
 /** An HTTP check, or any that is failing already. A passing TCP or login check passes on every node. */
-function mayFollowLeader({ check_status = "", check_code }: Row = {}): boolean {
-  return check_status !== "" && (Number(check_code) >= 200 || !/OK|INI/.test(check_status));
+function mayFollowLeader(server: Row = {}): boolean {
+  return isFailing(server) || (Boolean(server.check_status) && Number(server.check_code) >= 200);
 }
 
 function destinationsOf(servers: readonly Row[]): Destination[] {
