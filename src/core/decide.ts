@@ -165,7 +165,10 @@ function keepFence(subject: Subject): Step | undefined {
   if (fence.kind === "manual" && mode !== "observe" && (fence.status === "intended" || dropped)) {
     return { do: "fence", kind: "manual", by: "approval", guards: [] };
   }
-  return heldFromOutside
+  // With no quorum there is no verdict at all, and an unverified layer may be what stops a wrong writer.
+  const { trust, holder } = subject.snapshot.leadership ?? {};
+  const undecided = trust === "no-quorum" && holder !== node.member && fence.layers.some((layer) => layer !== "sql");
+  return heldFromOutside || undecided
     ? undefined
     : { do: "lift", reason: "the fence is not on the node, and no verdict calls for it" };
 }

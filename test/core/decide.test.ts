@@ -155,6 +155,14 @@ describe("a fence", () => {
     );
   });
 
+  test("from outside that a crash left unverified stays while the store has no quorum", () => {
+    const [incident] = verified("b").incidents;
+    const incidents = [{ ...incident, fence: { ...incident.fence, status: "intended", layers: ["firewall"] } }];
+    const nodes = [standby("a"), primary("b")];
+    expect(steps(snapshot(nodes, { trust: "no-quorum" }), { incidents })).toEqual([]);
+    expect(steps(snapshot(nodes, { trust: "no-quorum", holder: "b" }), { incidents })).toEqual(["lift b"]);
+  });
+
   test("is set again when it is removed, or when a commit gets through", () => {
     expect(steps(split, verified("b"))).toEqual(["fence b"]);
     expect(steps(snapshot([primary("a"), fenced("b", "last-writer", { transactions: 11 })]), verified("b"))).toEqual([
